@@ -1,0 +1,29 @@
+/* The command table and the Lua library, both generated from pyctl/spec. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "generated.h"
+#include "main/redis_api.h"
+
+typedef struct {
+    const char *name;
+    int op; /* The command's number in Lua. */
+    RedisModuleCmdFunc entry;
+    const char *flags;
+    bool has_tube;
+    bool writes;
+    bool adds;
+    int arity;
+    const char *summary;
+    RedisModuleCommandArg *args;
+} CommandSpec;
+
+typedef void CommandHandler(RedisModuleCtx *ctx, const CommandSpec *command,
+                            RedisModuleString **argv, int argc);
+
+extern const CommandSpec *const command_table[];
+extern const char library_prefix[];
+extern const char library_source[];
+
+int commands_register(RedisModuleCtx *ctx);

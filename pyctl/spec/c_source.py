@@ -1,0 +1,97 @@
+"""Generates the C that carries the module's name, its command table and the Lua library."""
+
+import json
+from itertools import count
+
+from pyctl.spec import limits
+from pyctl.spec.commands import COMMANDS, Access, Arg, Command
+from pyctl.spec.library import bundle
+from pyctl.spec.name import ModuleName
+
+ARGUMENT_TYPES = {
+    "id": "INTEGER",
+    "priority": "INTEGER",
+    "retries": "INTEGER",
+    "batch": "INTEGER",
+    "count": "INTEGER",
+    "seconds": "DOUBLE",
+    "flag": "PURE_TOKEN",
+}
+
+
+def header(name: ModuleName) -> str:
+    """Return generated.h: names and limits."""
+    major, minor, patch = map(int, limits.VERSION.split("."))
+    constants = {
+        "MODULE_NAME": name.lower,
+        "COMMAND_PREFIX": name.command(""),
+        "MODULE_VERSION": major * 10000 + minor * 100 + patch,
+        **{f"SPEC_{key}": value for key, value in limits.as_dict().items()},
+    }
+    defines = [f"#define {key} {json.dumps(value)}" for key, value in constants.items()]
+    ops = ", ".join(f"OP_{command.name} = {op}" for op, command in _with_ops())
+    return "\n".join(["#pragma once", *defines, f"enum {{ {ops} }};", ""])
+
+
+def source(name: ModuleName) -> str:
+    """Return generated.c: what main/commands.h declares."""
+    library = bundle(name)
+    lines = ['#include "main/commands.h"']
+    for op, command in _with_ops():
+        lines += _definition(op, command)
+    rows = ", ".join(f"&spec_{command.name}" for command in COMMANDS)
+    lines += [
+        f"const CommandSpec *const command_table[] = {{{rows}, NULL}};",
+        f"const char library_prefix[] = {json.dumps(library.prefix)};",
+        "const char library_source[] =",
+        *(json.dumps(line).replace("?", r"\?") for line in library.source.splitlines(True)),
+        ";",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _with_ops() -> list[tuple[int, Command]]:
+    """Number the commands as Lua numbers the rows of its table."""
+    return list(zip(count(1), COMMANDS))
+
+
+def _definition(op: int, command: Command) -> list[str]:
+    verb = command.name
+    arity = -command.least_words if command.is_variadic else command.least_words
+    args = "".join(_argument(arg, index) + ", " for index, arg in enumerate(command.args))
+    fields = {
+        "name": json.dumps(verb),
+        "op": op,
+        "entry": f"entry_{verb}",
+        "flags": json.dumps(f"{command.access.value} deny-script"),
+        "has_tube": int(command.has_tube),
+        "writes": int(command.access in (Access.ADD, Access.CHANGE)),
+        "adds": int(command.access is Access.ADD),
+        "arity": arity,
+        "summary": json.dumps(command.summary),
+        "args": f"(RedisModuleCommandArg[]){{{args}{{0}}}}" if args else "NULL",
+    }
+    signature = f"static int entry_{verb}(RedisModuleCtx *ctx, RedisModuleString **argv, int argc)"
+    return [
+        f"CommandHandler {command.handler};",
+        f"{signature};",
+        f"static const CommandSpec spec_{verb} = {{{_designated(fields)}}};",
+        f"{signature} {{ {command.handler}(ctx, &spec_{verb}, argv, argc); return REDISMODULE_OK; }}",
+    ]
+
+
+def _argument(arg: Arg, index: int) -> str:
+    is_key = arg.kind == "tube" and index == 0
+    flags = ["OPTIONAL"] * arg.optional + ["MULTIPLE"] * arg.multiple
+    fields = {
+        "name": json.dumps(arg.token.lower() if arg.token and not arg.multiple else arg.name),
+        "type": "REDISMODULE_ARG_" + ("KEY" if is_key else ARGUMENT_TYPES.get(arg.kind, "STRING")),
+        "key_spec_index": 0 if is_key else -1,
+        "token": json.dumps(arg.token) if arg.token else "NULL",
+        "flags": " | ".join(f"REDISMODULE_ARG_{flag}" for flag in flags) or 0,
+    }
+    return f"{{{_designated(fields)}}}"
+
+
+def _designated(fields: dict[str, object]) -> str:
+    return ", ".join(f".{key} = {value}" for key, value in fields.items())

@@ -1,0 +1,16 @@
+import pytest
+
+from tests.support.servers import Server
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def server(shared_server):
+    """An empty server with default settings. A test that changes settings starts its own."""
+    shared_server.redis.flushall()
+    return shared_server

@@ -1,0 +1,145 @@
+"""Real servers for tests, on free loopback ports."""
+
+import functools
+import os
+import random
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from pyctl.spec.compiler import build_module
+from pyctl.spec.name import ModuleName
+
+SERVER = os.environ.get("REDIS_SERVER", "redis-server")
+SLOTS = 16384
+BUS_OFFSET = 10000
+SANITIZERS = {
+    "address": ("libasan.so", ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]),
+    "thread": ("libtsan.so", ["-fsanitize=thread"]),
+}
+SANITIZER = os.environ.get("PYCTL_SANITIZE")
+FAULT_MARKS = ("BUG REPORT START", "Sanitizer:", "runtime error:")
+
+_scratch = tempfile.TemporaryDirectory(prefix="pyctl-modules-")
+_ports = random.SystemRandom()
+
+
+@functools.cache
+def module(name="MYMOD"):
+    """The module built from this checkout, with the sanitizer that PYCTL_SANITIZE names."""
+    flags = [*SANITIZERS[SANITIZER][1], "-O1", "-fno-omit-frame-pointer"] if SANITIZER else []
+    return build_module(ModuleName(name), Path(_scratch.name), ["-Werror", *flags])
+
+
+@functools.cache
+def sanitizer_environment():
+    """What a server needs in its environment to load a sanitized module."""
+    if not SANITIZER:
+        return {}
+    runtime = subprocess.check_output(["cc", f"-print-file-name={SANITIZERS[SANITIZER][0]}"])
+    # Redis frees little at exit, so a leak report would be about Redis.
+    return {"LD_PRELOAD": runtime.decode().strip(), "ASAN_OPTIONS": "detect_leaks=0"}
+
+
+def free_ports(count=1):
+    """The first of `count` free ports in a row, below the range that outgoing sockets use."""
+    while True:
+        first = _ports.randrange(12000, 22000)
+        ports = [first + i + offset for i in range(count) for offset in (0, BUS_OFFSET)]
+        if all(map(_is_free, ports)):
+            return first
+
+
+def _is_free(port):
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True
+
+
+def wait_until(condition, timeout=15.0):
+    """Return the first true value of `condition`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
+        time.sleep(0.005)
+    return value
+
+
+class Server:
+    """One redis-server. Leaving the `with` block ends it and checks that it never crashed."""
+
+    def __init__(self, *options, modules=("MYMOD",), **client_options):
+        self._directory = tempfile.TemporaryDirectory(prefix="pyctl-server-")
+        self.directory = Path(self._directory.name)
+        self.port = free_ports()
+        self.options = [str(option) for option in options]
+        self.modules = modules
+        self.client_options = client_options
+        self.process = None
+        self.redis = self.connect()
+
+    @property
+    def url(self):
+        return f"redis://127.0.0.1:{self.port}"
+
+    @property
+    def log(self):
+        return (self.directory / "log").read_text(errors="replace")
+
+    def connect(self, **options):
+        """A client that never retries, and leaves the replies of our commands as they are."""
+        defaults = {"protocol": 2, "socket_timeout": 30, "retry": Retry(NoBackoff(), 0)}
+        return redis.Redis("127.0.0.1", self.port, **defaults | self.client_options | options)
+
+    def __call__(self, verb, *args):
+        return self.redis.execute_command(f"MYMOD.{verb}", *args)
+
+    def start(self):
+        command = [SERVER, "--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
+        command += ["--dir", str(self.directory), "--enable-debug-command", "yes"]
+        command += ["--repl-diskless-sync-delay", "0"]
+        for name in self.modules:
+            command += ["--loadmodule", str(module(name))]
+        with (self.directory / "log").open("ab") as log:
+            self.process = subprocess.Popen(
+                command + self.options,
+                stdout=log,
+                stderr=log,
+                env=os.environ | sanitizer_environment(),
+            )
+        wait_until(self._answers)
+        return self
+
+    def _answers(self):
+        assert self.process.poll() is None, self.log
+        try:
+            return self.redis.ping()
+        except redis.ConnectionError:
+            return False
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.redis.connection_pool.disconnect()
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+        log = self.log
+        self._directory.cleanup()
+        assert not any(mark in log for mark in FAULT_MARKS), log
