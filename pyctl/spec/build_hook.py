@@ -1,0 +1,42 @@
+"""Compiles the module and the base library while hatchling builds a wheel."""
+
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class CompileHook(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        package = Path(self.root, "pyctl")
+        self._scratch = tempfile.TemporaryDirectory()
+        if version == "editable":
+            _compile(package, out=package)
+            return
+        files = [*_compile(package, out=Path(self._scratch.name)), Path(self.root, "native")]
+        build_data["force_include"] |= {str(file): f"pyctl/{file.name}" for file in files}
+        # Nothing links against libpython, so one wheel serves every Python on this platform.
+        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._scratch.cleanup()
+
+
+def _compile(package: Path, out: Path) -> list[Path]:
+    # pyctl/__init__.py imports redis, which a build environment lacks.
+    stand_in = ModuleType("pyctl")
+    stand_in.__path__ = [str(package)]
+    sys.modules.setdefault("pyctl", stand_in)
+
+    from pyctl.spec import compiler
+    from pyctl.spec.name import ModuleName
+
+    try:
+        return [compiler.build_module(ModuleName(), out), compiler.build_base(out)]
+    except compiler.BuildError as error:
+        raise SystemExit(str(error)) from None
