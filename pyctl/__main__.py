@@ -1,0 +1,5 @@
+"""`python -m pyctl`."""
+
+from pyctl.cli import main
+
+main(prog_name="pyctl")

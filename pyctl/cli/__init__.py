@@ -1,0 +1,47 @@
+"""The `pyctl` command. Its modules import redis and rich late, so that it starts quickly."""
+
+from typing import Any
+
+import click
+
+from pyctl.cli import output
+from pyctl.core.errors import Error
+from pyctl.spec.limits import VERSION
+
+COMMANDS: list[click.Command] = []
+
+
+class _Frame(click.Group):
+    """Ends every failure with one sentence on standard error."""
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        try:
+            status = super().main(*args, **options | {"standalone_mode": False})
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            status = error.exit_code
+        except click.ClickException as error:
+            output.complain(error.format_message())
+            status = error.exit_code
+        except click.Abort:
+            status = 130
+        except Exception as error:
+            if not _is_for_users(error):
+                raise
+            output.complain(str(error))
+            status = 1
+        raise SystemExit(status)
+
+
+def _is_for_users(error: Exception) -> bool:
+    from redis import RedisError
+
+    return isinstance(error, Error | RedisError | OSError | ValueError)
+
+
+@click.group(
+    cls=_Frame, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(VERSION, prog_name="pyctl")
+def main() -> None:
+    """A job queue that lives inside Redis."""

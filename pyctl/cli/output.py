@@ -1,0 +1,86 @@
+"""Everything that commands print. Users' text cannot steer a terminal, and JSON is exact."""
+
+import base64
+import json
+import sys
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+
+import click
+
+_UNSAFE_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
+_DIRECTION_CONTROLS = {*map(chr, range(0x202A, 0x202F)), *map(chr, range(0x2066, 0x206A))}
+_UNLIMITED_WIDTH = 1_000_000
+
+
+def printable(value: object, keep: str = "") -> str:
+    """Return `value` as text, with escapes for invalid UTF-8 and control characters not kept."""
+    if value is None:
+        return "-"
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    unsafe = {
+        ord(char): char.encode("unicode_escape").decode()
+        for char in set(text).difference(keep)
+        if unicodedata.category(char) in _UNSAFE_CATEGORIES or char in _DIRECTION_CONTROLS
+    }
+    return text.translate(unsafe)
+
+
+def print_line(value: object) -> None:
+    click.echo(printable(value))
+
+
+def complain(message: str) -> None:
+    """Print one line on standard error."""
+    click.echo(f"pyctl: {printable(' '.join(message.split()))}", err=True)
+
+
+def print_json(value: object) -> None:
+    """Print one line of JSON. Bytes become a string if UTF-8, and else `{"base64": ...}`."""
+    click.echo(json.dumps(value, default=_bytes_as_json))
+
+
+def _bytes_as_json(value: bytes) -> object:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(value).decode()}
+
+
+def print_body(body: bytes) -> None:
+    """Write the exact bytes to a pipe or file, and harmless text to a terminal."""
+    if sys.stdout.isatty():
+        click.echo(printable(body, keep="\n\t"))
+    else:
+        click.echo(body, nl=False)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns, under `headers` if any. In a pipe, each row stays on one line."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [[Text(printable(value)) for value in row] for row in rows]
+    table = Table(box=None, pad_edge=False, show_header=bool(headers))
+    for header in headers or [""] * max(map(len, cells), default=0):
+        table.add_column(Text(printable(header)), overflow="fold")
+    for row in cells:
+        table.add_row(*row)
+    Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH).print(table)
+
+
+def print_rows(rows: Sequence[Mapping[str, object]], as_json: bool) -> None:
+    """Print records that have the same keys, as a table or a JSON array."""
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_table(list(rows[0]), [list(row.values()) for row in rows])
+
+
+def print_map(values: Mapping[str, object], as_json: bool) -> None:
+    """Print one record, as a name and value on each line or a JSON object."""
+    if as_json:
+        print_json(values)
+    else:
+        print_table((), values.items())

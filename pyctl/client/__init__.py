@@ -1,0 +1,1 @@
+"""Drivers that carry the plans of `pyctl.core` over the network."""

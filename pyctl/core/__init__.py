@@ -1,0 +1,1 @@
+"""What every client driver shares: encoding, decoding, routing and retry rules. No I/O."""

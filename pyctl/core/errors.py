@@ -1,0 +1,91 @@
+"""The one exception tree."""
+
+from typing import ClassVar
+
+
+class Error(Exception):
+    """The root of the tree. The message is fit to show to a user."""
+
+
+class ConnectionFailedError(Error):
+    """No server could be reached in time. The command changed nothing."""
+
+
+class UnknownOutcomeError(Error):
+    """The command was sent, and may or may not have taken lasting effect."""
+
+
+class ReplyError(Error):
+    """The server refused the command. The message is its reply, which starts with a code."""
+
+    codes: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def code(self) -> str:
+        return str(self).partition(" ")[0]
+
+
+class ModuleMissingError(ReplyError):
+    """The server has no module of this name."""
+
+
+class AccessError(ReplyError):
+    """The credentials are wrong, or the user's ACL forbids the command or the tube."""
+
+    codes = ("NOAUTH", "WRONGPASS", "NOPERM")
+
+
+class CommandError(ReplyError):
+    """An argument is wrong, or the server is not fit for the command."""
+
+    codes = ("ERR",)
+
+
+class NotFoundError(ReplyError):
+    """No such job or tube, or the job's state does not allow the command."""
+
+    codes = ("NOTFOUND",)
+
+
+class NoLeaseError(ReplyError):
+    """The job is not held under this lease."""
+
+    codes = ("NOLEASE",)
+
+
+class TooBigError(ReplyError):
+    """A body, a text or a batch is past its limit."""
+
+    codes = ("TOOBIG",)
+
+
+class FullError(ReplyError):
+    """The tube, or the server's memory, takes no more jobs."""
+
+    codes = ("FULL", "OOM")
+
+
+class TryAgainError(ReplyError):
+    """The tube was moving, or its server was not ready, until the deadline."""
+
+    codes = ("TRYAGAIN", "ASK", "MOVED", "LOADING", "READONLY", "UNBLOCKED", "MASTERDOWN", "BUSY")
+
+
+class ShardDownError(ReplyError):
+    """A shard that the command needs was down until the deadline."""
+
+    codes = ("SHARDDOWN", "CLUSTERDOWN")
+
+
+class ClusterError(ReplyError):
+    """The server has no topology, or the command does not fit the one it has."""
+
+    codes = ("ERRCLUSTER",)
+
+
+_BY_CODE = {code: kind for kind in ReplyError.__subclasses__() for code in kind.codes}
+
+
+def reply_error(text: str) -> ReplyError:
+    """Return the exception for the text of an error reply."""
+    return _BY_CODE.get(text.partition(" ")[0], ReplyError)(text)
