@@ -4,19 +4,20 @@ from typing import Any
 
 import click
 
-from pyctl.cli import output
-from pyctl.core.errors import Error
+from pyctl.cli import jobs, output
+from pyctl.core.errors import Error, UnknownOutcomeError
 from pyctl.spec.limits import VERSION
 
-COMMANDS: list[click.Command] = []
+COMMANDS: list[click.Command] = [*jobs.commands]
 
 
 class _Frame(click.Group):
     """Ends every failure with one sentence on standard error."""
 
     def main(self, *args: Any, **options: Any) -> Any:
+        options["standalone_mode"] = False
         try:
-            status = super().main(*args, **options | {"standalone_mode": False})
+            status = super().main(*args, **options)
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             status = error.exit_code
@@ -28,8 +29,8 @@ class _Frame(click.Group):
         except Exception as error:
             if not _is_for_users(error):
                 raise
-            output.complain(str(error))
-            status = 1
+            output.complain(" ".join([str(error), *getattr(error, "__notes__", ())]))
+            status = 3 if isinstance(error, UnknownOutcomeError) else 1
         raise SystemExit(status)
 
 

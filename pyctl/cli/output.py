@@ -47,12 +47,12 @@ def _bytes_as_json(value: bytes) -> object:
         return {"base64": base64.b64encode(value).decode()}
 
 
-def print_body(body: bytes) -> None:
+def print_body(body: bytes, newline: bool = False) -> None:
     """Write the exact bytes to a pipe or file, and harmless text to a terminal."""
     if sys.stdout.isatty():
         click.echo(printable(body, keep="\n\t"))
     else:
-        click.echo(body, nl=False)
+        click.echo(body, nl=newline)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

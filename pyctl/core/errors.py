@@ -1,10 +1,14 @@
 """The one exception tree."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 
 class Error(Exception):
     """The root of the tree. The message is fit to show to a user."""
+
+    completed: Sequence[int] = ()
+    """If `put_many` failed part of the way: the ids of the leading bodies, which are stored."""
 
 
 class ConnectionFailedError(Error):
@@ -13,6 +17,9 @@ class ConnectionFailedError(Error):
 
 class UnknownOutcomeError(Error):
     """The command was sent, and may or may not have taken lasting effect."""
+
+    token: str | None = None
+    """For a put: pass this as `token` to repeat the same call without storing a job twice."""
 
 
 class ReplyError(Error):
@@ -25,7 +32,7 @@ class ReplyError(Error):
         return str(self).partition(" ")[0]
 
 
-class ModuleMissingError(ReplyError):
+class ModuleMissingError(Error):
     """The server has no module of this name."""
 
 
@@ -68,11 +75,14 @@ class FullError(ReplyError):
 class TryAgainError(ReplyError):
     """The tube was moving, or its server was not ready, until the deadline."""
 
-    codes = ("TRYAGAIN", "ASK", "MOVED", "LOADING", "READONLY", "UNBLOCKED", "MASTERDOWN", "BUSY")
+    codes = (
+        *("TRYAGAIN", "ASK", "MOVED", "LOADING", "BUSY"),
+        *("READONLY", "UNBLOCKED", "MASTERDOWN", "NOREPLICAS"),
+    )
 
 
 class ShardDownError(ReplyError):
-    """A shard that the command needs was down until the deadline."""
+    """A shard that the command needs is down."""
 
     codes = ("SHARDDOWN", "CLUSTERDOWN")
 
@@ -89,3 +99,12 @@ _BY_CODE = {code: kind for kind in ReplyError.__subclasses__() for code in kind.
 def reply_error(text: str) -> ReplyError:
     """Return the exception for the text of an error reply."""
     return _BY_CODE.get(text.partition(" ")[0], ReplyError)(text)
+
+
+def is_unknown_command(reply: object) -> bool:
+    return isinstance(reply, CommandError) and str(reply).startswith("ERR unknown command")
+
+
+def is_forbidden(reply: object) -> bool:
+    """Whether a reply says that an ACL or `rename-command` has taken the command away."""
+    return is_unknown_command(reply) or (isinstance(reply, AccessError) and reply.code == "NOPERM")

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 DEFAULT_URL = "redis://127.0.0.1:6379"
 DEFAULT_SOCKET_TIMEOUT = 2.0
+DEFAULT_DEADLINE = 10.0
 REDIS_PORT = 6379
 SENTINEL_PORT = 26379
 SCHEMES = ("redis", "rediss", "redis+sentinel", "rediss+sentinel", "unix")
@@ -39,9 +40,18 @@ class Url:
     def socket_timeout(self) -> float:
         return float(self.options["socket_timeout"])
 
+    def with_socket_timeout(self, seconds: float) -> "Url":
+        if not 0 < seconds < math.inf:
+            raise ValueError(f"The socket timeout must be above 0 seconds, not {seconds}.")
+        timeout = {"socket_timeout": seconds}
+        return replace(
+            self, options=self.options | timeout, sentinel_options=self.sentinel_options | timeout
+        )
+
     def options_for(self, address: Address, sentinel: bool = False) -> dict[str, Any]:
         """Return the credentials, timeouts and TLS settings for one server."""
         options = self.sentinel_options if sentinel else self.options
+        options = {"socket_connect_timeout": self.socket_timeout} | options
         if not address.port:
             return options | {"path": address.host}
         return options | {"host": address.host, "port": address.port}
@@ -142,7 +152,6 @@ def _assemble(
 ) -> Url:
     options.setdefault("protocol", 2)
     options.setdefault("socket_timeout", DEFAULT_SOCKET_TIMEOUT)
-    options.setdefault("socket_connect_timeout", options["socket_timeout"])
     login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
     shared = {name: value for name, value in options.items() if name not in _CREDENTIALS}
     return Url(seeds, service, tls, options, shared | login)

@@ -1,0 +1,47 @@
+"""What a plan asks of a driver.
+
+A plan is a generator that yields steps and returns a result. The driver carries out each step,
+and sends back its replies or throws a `LinkError` in.
+"""
+
+from collections.abc import Generator
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from pyctl.core.url import Address
+
+
+class Exchange(NamedTuple):
+    """Send `payload` and read `replies` replies. An error reply is a `ReplyError` value."""
+
+    address: Address
+    payload: bytes
+    replies: int = 1
+    blocks_for: float = 0
+    """Seconds that the server may stay silent, on top of the socket timeout."""
+    same_connection: bool = False
+    """Use the connection of this plan's last exchange with the address, or fail."""
+    sentinel: bool = False
+
+
+class Sleep(NamedTuple):
+    seconds: float
+
+
+class Hangup(NamedTuple):
+    """Close the connections to an address, so that its host name is resolved again."""
+
+    address: Address
+
+
+class LinkError(Exception):
+    """An exchange failed. If `sent` is false, the server surely ran none of it."""
+
+    def __init__(self, address: Address, reason: object, *, sent: bool) -> None:
+        verb = "No reply from" if sent else "Cannot connect to"
+        super().__init__(f"{verb} {address}: {str(reason).rstrip('.')}.")
+        self.sent = sent
+
+
+T = TypeVar("T")
+Step: TypeAlias = Exchange | Sleep | Hangup
+Plan: TypeAlias = Generator[Step, list[Any], T]
