@@ -59,7 +59,9 @@ def job_command(verb: str) -> Callable[[Action], Action]:
                 action(queue, **given)
 
         command = click.command(verb)(run)
-        commands.append(deadline_option(name_option(url_option(command))))
+        for option in (url_option, name_option, deadline_option):
+            option(command)
+        commands.append(command)
         return action
 
     return register
