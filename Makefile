@@ -1,0 +1,91 @@
+# Every target installs what it needs and is missing. See docs/contributing.md.
+
+export PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= $(shell nproc)
+
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q -n $(JOBS) --dist loadfile
+RLTEST := $(BIN)/python -m tests.native.rltest
+C_FILES := $(sort $(shell find native -name '*.[ch]'))
+# Directories are listed so that removing a file counts as a change.
+C_INPUTS := $(C_FILES) $(shell find native -type d)
+SPEC := $(wildcard pyctl/spec/*.py pyctl/lua/*.lua) pyctl/lua
+MODULES := pyctl/mymod.so pyctl/libpyctl_base.so
+SPEC_CALL := from pathlib import Path; from pyctl.spec import compiler, name; compiler
+
+.NOTPARALLEL:
+.PHONY: all demo test lint format test-python test-rltest test-address test-thread faults bench \
+	docs clean needs-run needs-bench needs-test dev
+
+all: $(MODULES)
+
+demo: all
+	@$(BIN)/python docs/demo.py
+
+test: lint test-python test-rltest test-address test-thread
+
+lint: dev build/generated.h
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	luacheck --quiet pyctl/lua
+	clang-format --dry-run --Werror $(C_FILES)
+	printf '%s\n' $(filter %.c,$(C_FILES)) | \
+		xargs -P $(JOBS) -I {} clang-tidy --quiet {} -- -std=gnu11 -Inative -Ibuild -fno-caret-diagnostics
+
+format: dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	clang-format -i $(C_FILES)
+
+test-python: dev
+	$(PYTEST) tests
+
+test-rltest: dev
+	$(RLTEST)
+
+test-address: dev
+	PYCTL_SANITIZE=address $(PYTEST) tests/contract tests/native
+	PYCTL_SANITIZE=address $(RLTEST)
+
+test-thread: dev
+	PYCTL_SANITIZE=thread $(PYTEST) tests/native/links tests/contract/shards
+
+faults: dev
+	$(BIN)/python -m tests.faults $(ARGS)
+
+bench: needs-bench $(VENV)/.dev all
+	$(BIN)/python -m tests.bench $(ARGS)
+
+docs: $(VENV)/.run
+	$(BIN)/python -m pyctl.spec.reference
+
+clean:
+	rm -rf $(MODULES) build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+dev: needs-test $(VENV)/.dev all
+
+needs-run needs-bench needs-test:
+	@sh .ci/install $(@:needs-%=%)
+
+$(BIN)/pip: | needs-run
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ $(VENV)/.run
+
+pyctl/mymod.so: $(C_INPUTS) $(SPEC) | $(VENV)/.run
+	$(BIN)/pyctl build --name MYMOD --out pyctl
+
+pyctl/libpyctl_base.so: $(C_INPUTS) pyctl/spec/compiler.py | $(VENV)/.run
+	$(BIN)/python -c '$(SPEC_CALL).build_base(Path("pyctl"))'
+
+build/generated.h: $(SPEC) | $(VENV)/.run
+	@mkdir -p build
+	$(BIN)/python -c '$(SPEC_CALL).generate(name.ModuleName(), Path("build"))'
