@@ -4,11 +4,11 @@ from typing import Any
 
 import click
 
-from pyctl.cli import jobs, output
+from pyctl.cli import jobs, output, servers, topology
 from pyctl.core.errors import Error, UnknownOutcomeError
 from pyctl.spec.limits import VERSION
 
-COMMANDS: list[click.Command] = [*jobs.commands]
+COMMANDS: list[click.Command] = [*servers.commands, *topology.commands, *jobs.commands]
 
 
 class _Frame(click.Group):

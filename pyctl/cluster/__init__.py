@@ -1,0 +1,1 @@
+"""Local servers, and the topology of any deployment."""

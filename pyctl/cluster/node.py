@@ -1,0 +1,150 @@
+"""One server, and what Redis and the module on it know about the others."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import redis
+
+from pyctl.client.plain import open_redis
+from pyctl.cluster import slots
+from pyctl.cluster.slots import SlotRange
+from pyctl.core.errors import Error
+from pyctl.core.url import Address, Url
+from pyctl.spec.name import ModuleName
+
+T = TypeVar("T")
+MAX_THREADS = 32
+
+
+class NodeError(Error):
+    """A server did not answer, or refused."""
+
+    def __init__(self, address: Address, cause: str) -> None:
+        self.cause = cause.rstrip(".")
+        super().__init__(f"{address}: {self.cause}.")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """An entry of INFOCLUSTER. `status` and `pending` describe the link to it."""
+
+    id: str
+    address: Address
+    slots: tuple[SlotRange, ...]
+    status: str
+    pending: int
+
+
+@dataclass(frozen=True)
+class Topology:
+    """The module's view from one server."""
+
+    my_id: str
+    shards: tuple[Shard, ...]
+
+    @property
+    def owners(self) -> frozenset[tuple[str, tuple[SlotRange, ...]]]:
+        """The part that every server must agree on."""
+        return frozenset((shard.id, shard.slots) for shard in self.shards if shard.slots)
+
+
+@dataclass(frozen=True)
+class ClusterEntry:
+    """A line of CLUSTER NODES."""
+
+    id: str
+    address: Address
+    flags: frozenset[str]
+    primary_id: str | None
+
+    @property
+    def role(self) -> str:
+        return "replica" if "slave" in self.flags else "primary"
+
+
+class Node:
+    """A connection to one server. Every failure is a NodeError."""
+
+    def __init__(self, url: Url, address: Address, name: ModuleName, **overrides: object) -> None:
+        self.address = address
+        self._name = name
+        self._redis = open_redis(url, address, **overrides)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._redis.close()
+
+    def call(self, *words: object) -> Any:
+        """Send a Redis command."""
+        try:
+            return self._redis.execute_command(*words)  # type: ignore[no-untyped-call]
+        except redis.RedisError as error:
+            # Redis's own text quotes the arguments, which may hold a password.
+            missing = str(error).startswith("unknown command")
+            cause = f"it has no command {words[0]}" if missing else str(error)
+            raise NodeError(self.address, cause) from None
+
+    def command(self, verb: str, *args: object) -> Any:
+        """Send one of the module's commands."""
+        return self.call(self._name.command(verb), *args)
+
+    def info(self, section: str) -> dict[str, Any]:
+        return dict(self.call("INFO", section))
+
+    def in_redis_cluster(self) -> bool:
+        return bool(self.info("cluster").get("cluster_enabled"))
+
+    def cluster_entries(self) -> list[ClusterEntry]:
+        """Return the members of Redis Cluster that this server knows, itself included."""
+        entries = map(self._parse_entry, self.call("CLUSTER", "NODES").decode().splitlines())
+        return [entry for entry in entries if "handshake" not in entry.flags]
+
+    def _parse_entry(self, line: str) -> ClusterEntry:
+        node_id, endpoint, flag_list, primary_id, *_ = line.split()
+        host, _, port = endpoint.partition("@")[0].rpartition(":")
+        flags = frozenset(flag_list.split(","))
+        # A server that has met no other does not know its own address.
+        address = self.address if "myself" in flags and not host else Address(host, int(port))
+        return ClusterEntry(node_id, address, flags, None if primary_id == "-" else primary_id)
+
+    def topology(self) -> Topology | None:
+        reply = self.command("INFOCLUSTER")
+        if not isinstance(reply, list):
+            return None
+        shards = sorted(map(_parse_shard, reply[4]), key=lambda s: (not s.slots, s.slots, s.id))
+        return Topology(reply[1].decode(), tuple(shards))
+
+
+def pairs(flat: Sequence[Any]) -> list[tuple[str, Any]]:
+    """Return the entries of a RESP2 map."""
+    return [(key.decode(), value) for key, value in zip(flat[::2], flat[1::2], strict=True)]
+
+
+def _parse_shard(flat: Sequence[Any]) -> Shard:
+    entries = pairs(flat)
+    fields = dict(entries)
+    firsts, lasts = ([int(v) for k, v in entries if k == key] for key in ("minHslot", "maxHslot"))
+    return Shard(
+        fields["id"].decode(),
+        Address(fields["ip"].decode(), int(fields["port"])),
+        slots.merged(map(SlotRange, firsts, lasts)),
+        fields["status"].decode(),
+        int(fields["pendingMessages"]),
+    )
+
+
+def ask_all(nodes: Iterable[Node], question: Callable[[Node], T]) -> list[T | NodeError]:
+    """Ask the servers at once, so that the silent ones cost one timeout between them."""
+
+    def ask(node: Node) -> T | NodeError:
+        try:
+            return question(node)
+        except NodeError as error:
+            return error
+
+    with ThreadPoolExecutor(MAX_THREADS) as pool:
+        return list(pool.map(ask, nodes))
