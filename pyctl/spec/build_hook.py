@@ -4,7 +4,6 @@ import sys
 import sysconfig
 import tempfile
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
@@ -28,11 +27,7 @@ class CompileHook(BuildHookInterface):  # type: ignore[type-arg]
 
 
 def _compile(package: Path, out: Path) -> list[Path]:
-    # pyctl/__init__.py imports redis, which a build environment lacks.
-    stand_in = ModuleType("pyctl")
-    stand_in.__path__ = [str(package)]
-    sys.modules.setdefault("pyctl", stand_in)
-
+    sys.path.insert(0, str(package.parent))
     from pyctl.spec import compiler
     from pyctl.spec.name import ModuleName
 
