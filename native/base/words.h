@@ -1,0 +1,19 @@
+/* Reading the words of a command, and writing text. */
+#pragma once
+
+#include "base/wire.h"
+
+Bytes word_of(const char *text);
+/* Compares without regard to letter case. */
+bool word_is(Bytes word, const char *keyword);
+/* Reads decimal digits and nothing else. Fails above `most`. */
+bool word_to_uint(Bytes word, uint64_t most, uint64_t *value);
+/* Whether every byte is visible ASCII, so that the word is safe in a log or an error reply. */
+bool word_is_visible(Bytes word);
+
+/* As sprintf, into memory for free(). */
+__attribute__((format(printf, 1, 2))) char *text_printf(const char *format, ...);
+/* A copy for free(), or NULL for NULL. */
+char *text_copy(const char *text);
+/* As strcmp for equality, where NULL equals only NULL. */
+bool text_equal(const char *a, const char *b);
