@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 DEFAULT_URL = "redis://127.0.0.1:6379"
 DEFAULT_SOCKET_TIMEOUT = 2.0
-DEFAULT_DEADLINE = 10.0
+DEFAULT_DEADLINE = 15.0
 REDIS_PORT = 6379
 SENTINEL_PORT = 26379
 SCHEMES = ("redis", "rediss", "redis+sentinel", "rediss+sentinel", "unix")

@@ -1,0 +1,89 @@
+"""Runs plans against scripted servers, under a clock that moves only when a plan waits."""
+
+import hiredis
+
+from pyctl.core.errors import reply_error
+from pyctl.core.operations import Operations
+from pyctl.core.session import Session
+from pyctl.core.steps import Exchange, LinkError, Sleep
+from pyctl.core.url import parse_url
+from pyctl.spec.name import ModuleName
+
+LOST, REFUSED = object(), object()
+
+
+def role(*acknowledged):
+    """ROLE of a primary that has written up to offset 100."""
+    return [
+        b"master",
+        100,
+        [[b"r", b"%d" % (i + 1), b"%d" % o] for i, o in enumerate(acknowledged)],
+    ]
+
+
+DEFAULTS = {
+    "CLUSTER": ["ERR This instance has cluster support disabled"],
+    "INFOCLUSTER": [b"no cluster mode"],
+    "ASKING": [b"OK"],
+    "ROLE": [role()],
+    "WAIT": [0],
+}
+
+
+class World:
+    """`script` maps a verb, or host_verb, to its replies in turn. The last one repeats.
+
+    A string is an error reply.
+    """
+
+    def __init__(self, url="redis://a", confirm=True, **script):
+        self.now = 0.0
+        self.script = {verb: list(replies) for verb, replies in (DEFAULTS | script).items()}
+        self.exchanges = []
+        self._operations = Operations(
+            Session(parse_url(url), ModuleName(), 10, confirm, lambda: self.now)
+        )
+
+    def sent(self, verb):
+        """Each such command so far, as its host and arguments."""
+        return [
+            (host, *words[1:])
+            for host, commands in self.exchanges
+            for words in commands
+            if words[0] == verb
+        ]
+
+    def run(self, operation, *args, **options):
+        plan = getattr(self._operations, operation)(*args, **options)
+        try:
+            step = next(plan)
+            while True:
+                try:
+                    replies = self._perform(step)
+                except LinkError as failure:
+                    step = plan.throw(failure)
+                else:
+                    step = plan.send(replies)
+        except StopIteration as end:
+            return end.value
+
+    def _perform(self, step):
+        if isinstance(step, Sleep):
+            self.now += step.seconds
+        if not isinstance(step, Exchange):
+            return []
+        reader = hiredis.Reader(encoding="utf-8")
+        reader.feed(step.payload)
+        commands = [[w[0].removeprefix("MYMOD."), *w[1:]] for w in iter(reader.gets, False)]
+        assert len(commands) == step.replies
+        self.exchanges.append((step.address.host, commands))
+        replies = [self._reply(step.address.host, words[0]) for words in commands]
+        if REFUSED in replies or LOST in replies:
+            raise LinkError(step.address, "scripted", sent=LOST in replies)
+        self.now += step.blocks_for
+        return replies
+
+    def _reply(self, host, verb):
+        replies = self.script.get(f"{host}_{verb}") or self.script[verb]
+        reply = replies.pop(0) if len(replies) > 1 else replies[0]
+        return reply_error(reply) if isinstance(reply, str) else reply
