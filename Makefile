@@ -83,7 +83,7 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 pyctl/mymod.so: $(C_INPUTS) $(SPEC) | $(VENV)/.run
 	$(BIN)/pyctl build --name MYMOD --out pyctl
 
-pyctl/libpyctl_base.so: $(C_INPUTS) pyctl/spec/compiler.py | $(VENV)/.run
+pyctl/libpyctl_base.so: $(C_INPUTS) $(SPEC) | $(VENV)/.run
 	$(BIN)/python -c '$(SPEC_CALL).build_base(Path("pyctl"))'
 
 build/generated.h: $(SPEC) | $(VENV)/.run
