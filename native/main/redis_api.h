@@ -156,17 +156,21 @@ typedef struct {
     X(int, EventLoopAddOneShot, void (*)(void *), void *) \
     X(void, FreeCallReply, RedisModuleCallReply *) \
     X(void, FreeDict, RedisModuleCtx *, RedisModuleDict *) \
+    X(void, FreeClusterNodesList, char **) \
     X(void, FreeModuleUser, RedisModuleUser *) \
     X(void, FreeServerInfo, RedisModuleCtx *, RedisModuleServerInfo *) \
     X(void, FreeString, RedisModuleCtx *, RedisModuleString *) \
     X(RedisModuleBlockedClient *, GetBlockedClientHandle, RedisModuleCtx *) \
     X(void *, GetBlockedClientPrivateData, RedisModuleCtx *) \
     X(unsigned long long, GetClientId, RedisModuleCtx *) \
+    X(int, GetClusterNodeInfo, RedisModuleCtx *, const char *, char *, char *, int *, int *) \
+    X(char **, GetClusterNodesList, RedisModuleCtx *, size_t *) \
     X(RedisModuleCommand *, GetCommand, RedisModuleCtx *, const char *) \
     X(int, GetContextFlags, RedisModuleCtx *) \
     X(RedisModuleString *, GetCurrentUserName, RedisModuleCtx *) \
     X(RedisModuleCtx *, GetDetachedThreadSafeContext, RedisModuleCtx *) \
     X(RedisModuleUser *, GetModuleUserFromUserName, RedisModuleString *) \
+    X(const char *, GetMyClusterID, void) \
     X(void, GetRandomHexChars, char *, size_t) \
     X(int, GetSelectedDb, RedisModuleCtx *) \
     X(RedisModuleServerInfo *, GetServerInfo, RedisModuleCtx *, const char *) \
@@ -179,9 +183,15 @@ typedef struct {
     X(int, LoadConfigs, RedisModuleCtx *) \
     X(void, Log, RedisModuleCtx *, const char *, const char *, ...) \
     X(int, RedactClientCommandArgument, RedisModuleCtx *, int) \
+    X(int, RegisterEnumConfig, RedisModuleCtx *, const char *, int, unsigned, const char **, \
+      const int *, int, int (*)(const char *, void *), \
+      int (*)(const char *, int, void *, RedisModuleString **), void *, void *) \
     X(int, RegisterInfoFunc, RedisModuleCtx *, void (*)(RedisModuleInfoCtx *, int)) \
     X(int, RegisterNumericConfig, RedisModuleCtx *, const char *, long long, unsigned, long long, \
       long long, RedisModuleGetNumberFunc, RedisModuleSetNumberFunc, void *, void *) \
+    X(int, RegisterStringConfig, RedisModuleCtx *, const char *, const char *, unsigned, \
+      RedisModuleString *(*)(const char *, void *), \
+      int (*)(const char *, RedisModuleString *, void *, RedisModuleString **), void *, void *) \
     X(int, ReplyWithArray, RedisModuleCtx *, long) \
     X(int, ReplyWithCString, RedisModuleCtx *, const char *) \
     X(int, ReplyWithError, RedisModuleCtx *, const char *) \
@@ -198,6 +208,7 @@ typedef struct {
     X(void, SetModuleOptions, RedisModuleCtx *, int) \
     X(int, StopTimer, RedisModuleCtx *, RedisModuleTimerID, void **) \
     X(const char *, StringPtrLen, const RedisModuleString *, size_t *) \
+    X(int, StringToDouble, const RedisModuleString *, double *) \
     X(int, SubscribeToServerEvent, RedisModuleCtx *, RedisModuleEvent, RedisModuleEventFunc) \
     X(int, UnblockClient, RedisModuleBlockedClient *, void *)
 // clang-format on

@@ -4,14 +4,9 @@
  * inside the call that set it up, so it may use FCALL on any local slot. */
 #pragma once
 
+#include "base/shard_id.h"
 #include "base/wire.h"
 #include "main/redis_api.h"
-
-enum { SHARD_ID_LENGTH = 40 };
-
-typedef struct {
-    char text[SHARD_ID_LENGTH + 1];
-} ShardId;
 
 /* The function-id of INNERCOMMUNICATION. */
 typedef enum {
@@ -43,10 +38,13 @@ typedef void ShardsListener(RedisModuleCtx *ctx);
 
 /* Registers settings and starts the libevent thread. Call at load, before LoadConfigs. */
 int shards_start(RedisModuleCtx *ctx);
+/* Call if the load fails after shards_start: Redis would run its timer in unmapped code. */
+void shards_abort(RedisModuleCtx *ctx);
 void shards_add_info(RedisModuleInfoCtx *info);
 
 Membership shards_membership(void);
-/* The primaries that own slots. Indexes hold until control returns to Redis. */
+/* The primaries that own slots. Indexes hold until control returns to Redis. A server that is
+ * alone counts as one shard with every slot; a lost one knows of none. */
 size_t shards_count(void);
 const ShardId *shards_id(size_t index);
 /* The owner of a slot, or NULL if the topology has none. */

@@ -1,0 +1,8 @@
+/* The topology according to Redis Cluster. */
+#pragma once
+
+#include "base/topology.h"
+#include "main/redis_api.h"
+
+/* Returns NULL outside cluster mode, or if CLUSTER SLOTS cannot be read. */
+Topology *discovery_read(RedisModuleCtx *ctx);

@@ -1,0 +1,13 @@
+/* Work for Redis's thread. Tasks run in order, from a timer, in database 0. */
+#pragma once
+
+#include "main/redis_api.h"
+
+typedef void InboxTask(RedisModuleCtx *ctx, void *data);
+
+void inbox_start(RedisModuleCtx *detached);
+/* From any thread. `data` may be NULL, and is freed after the task. */
+void inbox_post(InboxTask *task, void *data);
+/* From Redis's thread, without a system call. The caller must see to it that the event loop wakes
+ * soon: on 7.0 a timer made just before the loop sleeps does not shorten that sleep. */
+void inbox_post_quietly(InboxTask *task, void *data);

@@ -1,0 +1,22 @@
+#include "main/member_mark.h"
+
+#include "generated.h"
+
+static const char key[] = MODULE_NAME ":member";
+
+bool member_mark_exists(RedisModuleCtx *ctx) {
+    RedisModuleString *name = RedisModule_CreateString(NULL, key, sizeof key - 1);
+    bool exists = RedisModule_KeyExists(ctx, name);
+    RedisModule_FreeString(NULL, name);
+    return exists;
+}
+
+bool member_mark_set(RedisModuleCtx *ctx, bool is_member) {
+    int unfit = REDISMODULE_CTX_REPLICA | REDISMODULE_CTX_LOADING | REDISMODULE_CTX_ASYNC_LOADING;
+    if (RedisModule_GetContextFlags(ctx) & unfit || RedisModule_AvoidReplicaTraffic()) return false;
+    if (member_mark_exists(ctx) == is_member) return true;
+    RedisModuleCallReply *reply = is_member ? RedisModule_Call(ctx, "SET", "!cc", key, "1")
+                                            : RedisModule_Call(ctx, "DEL", "!c", key);
+    if (reply) RedisModule_FreeCallReply(reply);
+    return true;
+}

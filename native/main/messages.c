@@ -1,0 +1,233 @@
+#include "main/messages.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/monotonic.h"
+#include "base/numbering.h"
+#include "base/words.h"
+#include "main/inbox.h"
+#include "main/membership.h"
+#include "net/net.h"
+
+enum { REQUEST_ID_WIDTH = 8, PROBE_EVERY_MS = 1000, RANDOM_DIGITS = 15 };
+
+typedef struct {
+    uint64_t id;
+    ShardId shard;
+    long long timeout_ms;
+    int64_t deadline_us;
+    RedisModuleTimerID timer; /* 0 while it runs. */
+    ResponseHandler *handler;
+    void *data;
+} Request;
+
+typedef struct {
+    Sender sender;
+    MessageKind kind;
+    size_t length;
+    char payload[];
+} Delivery;
+
+typedef struct {
+    ShardId shard;
+    uint64_t first;
+    uint64_t last;
+    char cause[];
+} Failure;
+
+typedef struct {
+    char bytes[REQUEST_ID_WIDTH];
+} RequestKey;
+
+static RedisModuleCtx *context;
+static MessageHandler *handlers[MESSAGE_KINDS];
+static RedisModuleDict *requests;
+static uint64_t last_request_id;
+static Numbering received_numbers;
+static long long received;
+static long long duplicates;
+
+void messages_start(RedisModuleCtx *detached) {
+    context = detached;
+    requests = RedisModule_CreateDict(NULL);
+    /* A late response to an earlier run must not match a request of this one. */
+    char digits[RANDOM_DIGITS + 1] = "";
+    RedisModule_GetRandomHexChars(digits, RANDOM_DIGITS);
+    last_request_id = strtoull(digits, NULL, 16);
+}
+
+void shards_on_message(MessageKind kind, MessageHandler *handler) {
+    handlers[kind] = handler;
+}
+
+/* Big-endian, so that the dictionary is in the order of ids. */
+static RequestKey key_of(uint64_t id) {
+    RequestKey key;
+    for (size_t i = sizeof key; i > 0; i--, id >>= 8)
+        key.bytes[i - 1] = (char)(id & 0xff);
+    return key;
+}
+
+static Request *first_request_from(uint64_t id) {
+    RequestKey key = key_of(id);
+    RedisModuleDictIter *iterator =
+        RedisModule_DictIteratorStartC(requests, ">=", &key, sizeof key);
+    void *request = NULL;
+    RedisModule_DictNextC(iterator, NULL, &request);
+    RedisModule_DictIteratorStop(iterator);
+    return request;
+}
+
+static void complete(RedisModuleCtx *ctx, Request *request, const char *error, Bytes response) {
+    RequestKey key = key_of(request->id);
+    RedisModule_DictDelC(requests, &key, sizeof key, NULL);
+    if (request->timer) RedisModule_StopTimer(ctx, request->timer, NULL);
+    request->handler(ctx, error, response, request->data);
+    free(request);
+}
+
+static void fail(RedisModuleCtx *ctx, Request *request, const char *cause) {
+    const Node *node = topology_find(membership_topology(), &request->shard);
+    char *address = node ? node_address(node) : NULL;
+    char *error = text_printf("SHARDDOWN shard %s%s%s: %s", request->shard.text,
+                              address ? " at " : "", address ? address : "", cause);
+    complete(ctx, request, error, word_of(""));
+    free(error);
+    free(address);
+}
+
+static void fail_range(RedisModuleCtx *ctx, void *data) {
+    const Failure *failure = data;
+    uint64_t id = failure->first;
+    for (Request *request; (request = first_request_from(id)) && request->id <= failure->last;) {
+        id = request->id + 1;
+        if (shard_id_equal(&request->shard, &failure->shard)) fail(ctx, request, failure->cause);
+    }
+}
+
+void messages_fail_requests(const ShardId *shard, uint64_t first, uint64_t last,
+                            const char *cause) {
+    size_t size = strlen(cause) + 1;
+    Failure *failure = allocate(sizeof *failure + size);
+    *failure = (Failure){*shard, first, last};
+    memcpy(failure->cause, cause, size);
+    inbox_post(fail_range, failure);
+}
+
+static void on_request_timer(RedisModuleCtx *ctx, void *data);
+
+static void start_timer(Request *request) {
+    long long left_ms = (request->deadline_us - monotonic_us() + 999) / 1000;
+    long long wait_ms = left_ms < 0 ? 0 : left_ms < PROBE_EVERY_MS ? left_ms : PROBE_EVERY_MS;
+    request->timer = RedisModule_CreateTimer(context, wait_ms, on_request_timer, request);
+}
+
+static void on_request_timer(RedisModuleCtx *ctx, void *data) {
+    Request *request = data;
+    request->timer = 0;
+    if (monotonic_us() < request->deadline_us) {
+        net_probe(&request->shard);
+        start_timer(request);
+        return;
+    }
+    char *cause = text_printf("no response within %lld ms", request->timeout_ms);
+    fail(ctx, request, cause);
+    free(cause);
+}
+
+static void deliver(RedisModuleCtx *ctx, void *data) {
+    const Delivery *delivery = data;
+    Bytes payload = {delivery->payload, delivery->length};
+    if (delivery->kind == MESSAGE_RESPONSE) {
+        RequestKey key = key_of(delivery->sender.request);
+        Request *request = RedisModule_DictGetC(requests, &key, sizeof key, NULL);
+        if (request) complete(ctx, request, NULL, payload);
+    } else if (handlers[delivery->kind]) {
+        handlers[delivery->kind](ctx, &delivery->sender, payload);
+    }
+}
+
+static Delivery *delivery_new(Sender sender, MessageKind kind, Bytes payload) {
+    Delivery *delivery = reallocate(NULL, sizeof *delivery + payload.length);
+    *delivery = (Delivery){sender, kind, payload.length};
+    if (payload.length) memcpy(delivery->payload, payload.data, payload.length);
+    return delivery;
+}
+
+const char *messages_check(uint64_t function, Bytes payload) {
+    if (function >= MESSAGE_KINDS) return "ERR function-id is not one that this module knows";
+    if (function != MESSAGE_NETWORK_TEST && payload.length < REQUEST_ID_WIDTH)
+        return "ERR payload is too short for this function-id";
+    return NULL;
+}
+
+bool messages_receive(const ShardId *sender, const ShardId *run, uint64_t number, MessageKind kind,
+                      Bytes payload) {
+    uint64_t *next = numbering_next(&received_numbers, sender, run);
+    if (number < *next) {
+        duplicates++;
+        return false;
+    }
+    *next = number + 1;
+    received++;
+    if (kind != MESSAGE_NETWORK_TEST) {
+        Reader reader = {.rest = payload};
+        Sender from = {*sender, wire_get_uint(&reader, REQUEST_ID_WIDTH)};
+        inbox_post_quietly(deliver, delivery_new(from, kind, reader.rest));
+    }
+    return true;
+}
+
+/* `request` is the one that this message makes, if any. */
+static void post(const ShardId *to, MessageKind kind, uint64_t id, Bytes payload,
+                 const Request *request) {
+    if (shards_is_me(to)) {
+        inbox_post(deliver, delivery_new((Sender){*to, id}, kind, payload));
+        return;
+    }
+    Message *message = message_new(kind);
+    if (kind != MESSAGE_NETWORK_TEST) wire_put_uint(&message->payload, id, REQUEST_ID_WIDTH);
+    buffer_append(&message->payload, payload.data, payload.length);
+    if (request) {
+        message->request = request->id;
+        message->deadline_us = request->deadline_us;
+    }
+    net_send(to, message);
+}
+
+void shards_send(RedisModuleCtx *ctx, const ShardId *to, MessageKind kind, Bytes payload) {
+    (void)ctx;
+    post(to, kind, 0, payload, NULL);
+}
+
+void shards_request(RedisModuleCtx *ctx, const ShardId *to, MessageKind kind, Bytes payload,
+                    long long timeout_ms, ResponseHandler *handler, void *data) {
+    (void)ctx;
+    Request *request = allocate(sizeof *request);
+    *request = (Request){
+        .id = ++last_request_id,
+        .shard = *to,
+        .timeout_ms = timeout_ms,
+        .deadline_us = monotonic_us() + timeout_ms * 1000,
+        .handler = handler,
+        .data = data,
+    };
+    RequestKey key = key_of(request->id);
+    RedisModule_DictSetC(requests, &key, sizeof key, request);
+    post(to, kind, request->id, payload, request);
+    start_timer(request);
+}
+
+void shards_respond(RedisModuleCtx *ctx, const Sender *sender, Bytes response) {
+    (void)ctx;
+    if (sender->request) post(&sender->shard, MESSAGE_RESPONSE, sender->request, response, NULL);
+}
+
+void messages_add_info(RedisModuleInfoCtx *info) {
+    RedisModule_InfoAddFieldLongLong(info, "messages_received", received);
+    RedisModule_InfoAddFieldLongLong(info, "messages_duplicate", duplicates);
+    RedisModule_InfoAddFieldLongLong(info, "requests_open",
+                                     (long long)RedisModule_DictSize(requests));
+}

@@ -1,0 +1,25 @@
+/* One connection to a Redis server, plain or TLS: commands out, replies in. */
+#pragma once
+
+#include <hiredis/hiredis.h>
+
+#include "net/net.h"
+
+typedef struct Connection Connection;
+
+/* They run from the event loop, never inside a call below, and may close the connection. */
+typedef struct {
+    void (*on_reply)(void *data, const redisReply *reply);
+    /* Must close it. */
+    void (*on_broken)(void *data, const char *cause);
+} ConnectionHandlers;
+
+/* Commands may be written at once. On failure returns NULL and sets `cause`, for free(). */
+Connection *connection_open(const Node *node, const Credentials *credentials,
+                            const ConnectionHandlers *handlers, void *data, char **cause);
+void connection_close(Connection *connection);
+
+void connection_write(Connection *connection, const Bytes *words, size_t count);
+bool connection_is_established(const Connection *connection);
+/* Whether output is waiting, and some has left since the last call. */
+bool connection_is_draining(Connection *connection);

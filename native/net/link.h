@@ -1,0 +1,24 @@
+/* The link to one shard: it connects on first use, greets, sends in order, and reconnects. */
+#pragma once
+
+#include "net/net.h"
+
+typedef struct Link Link;
+
+/* `topology` and its `node` must last until the link is moved or freed. */
+Link *link_new(const Topology *topology, const Node *node);
+/* Reconnects only if the address or the password differs. */
+void link_move(Link *link, const Topology *topology, const Node *node);
+void link_free(Link *link);
+
+void link_send(Link *link, Message *message);
+/* Opens an unused link, or cuts the wait for the next attempt short. */
+void link_connect(Link *link);
+/* Only the latter. */
+void link_hurry(Link *link);
+void link_probe(Link *link);
+void link_give_credentials(Link *link, const Credentials *credentials);
+
+void link_describe(const Link *link, PeerReport *report);
+/* The cause of the last failure, or NULL if the link has worked since. */
+const char *link_trouble(const Link *link);

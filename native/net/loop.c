@@ -1,0 +1,78 @@
+#include "net/loop.h"
+
+#include <event2/thread.h>
+#include <openssl/ssl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct event_base *loop_base;
+NetEvents loop_events;
+
+static Mailbox mailbox = MAILBOX_EMPTY;
+static struct event *doorbell;
+static pthread_t thread;
+static pid_t owning_process;
+
+static void run_tasks(evutil_socket_t fd, short what, void *data) {
+    (void)fd, (void)what, (void)data;
+    for (Letter *letter; (letter = mailbox_take(&mailbox));) {
+        LoopTask *task = (LoopTask *)letter;
+        task->run(task);
+        free(task);
+    }
+}
+
+void loop_post(LoopTask *task) {
+    if (mailbox_put(&mailbox, &task->letter)) event_active(doorbell, 0, 0);
+}
+
+static void *run_loop(void *data) {
+    event_base_loop(loop_base, EVLOOP_NO_EXIT_ON_EMPTY);
+    return data;
+}
+
+static void stop(void) {
+    /* A forked child has no such thread. */
+    if (getpid() != owning_process) return;
+    event_base_loopexit(loop_base, NULL);
+    pthread_join(thread, NULL);
+}
+
+/* Redis's handlers for these signals expect to interrupt its own thread. */
+static bool start_thread(void) {
+    static const int signals[] = {SIGINT, SIGTERM, SIGALRM, SIGHUP, SIGPIPE, SIGCHLD};
+    sigset_t blocked;
+    sigset_t before;
+    sigemptyset(&blocked);
+    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++)
+        sigaddset(&blocked, signals[i]);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    bool started = pthread_create(&thread, NULL, run_loop, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
+}
+
+bool loop_start(void) {
+    /* Exit handlers run last to first, so OpenSSL's must be in place before ours. */
+    if (!OPENSSL_init_ssl(0, NULL) || evthread_use_pthreads()) return false;
+    loop_base = event_base_new();
+    if (!loop_base) return false;
+    doorbell = event_new(loop_base, -1, 0, run_tasks, NULL);
+    owning_process = getpid();
+    return doorbell && start_thread() && atexit(stop) == 0;
+}
+
+struct timeval loop_interval(long long milliseconds) {
+    return (struct timeval){milliseconds / 1000, milliseconds % 1000 * 1000};
+}
+
+void loop_set_timer(struct event *timer, long long milliseconds) {
+    struct timeval interval = loop_interval(milliseconds);
+    evtimer_add(timer, &interval);
+}
+
+void loop_log(const char *level, char *line) {
+    loop_events.log(level, line);
+    free(line);
+}
