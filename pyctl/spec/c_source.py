@@ -1,13 +1,22 @@
 """Generates the C that carries the module's name, its command table and the Lua library."""
 
 import json
-from itertools import count
 
 from pyctl.spec import limits
-from pyctl.spec.commands import COMMANDS, Access, Arg, Command
+from pyctl.spec.commands import (
+    COMMANDS,
+    TUBE_COMMANDS,
+    TUBE_COUNTERS,
+    TUBE_STEPS,
+    Access,
+    Arg,
+    Command,
+)
 from pyctl.spec.library import bundle
 from pyctl.spec.name import ModuleName
 
+# Numbered as Lua numbers the rows of its table.
+OPS = {verb: op for op, verb in enumerate([*(c.name for c in TUBE_COMMANDS), *TUBE_STEPS], 1)}
 ARGUMENT_TYPES = {
     "id": "INTEGER",
     "priority": "INTEGER",
@@ -29,7 +38,8 @@ def header(name: ModuleName) -> str:
         **{f"SPEC_{key}": value for key, value in limits.as_dict().items()},
     }
     defines = [f"#define {key} {json.dumps(value)}" for key, value in constants.items()]
-    ops = ", ".join(f"OP_{command.name} = {op}" for op, command in _with_ops())
+    defines.append(f"#define SPEC_TUBE_COUNTERS {', '.join(map(json.dumps, TUBE_COUNTERS))}")
+    ops = ", ".join(f"OP_{verb} = {op}" for verb, op in OPS.items())
     return "\n".join(["#pragma once", *defines, f"enum {{ {ops} }};", ""])
 
 
@@ -37,8 +47,8 @@ def source(name: ModuleName) -> str:
     """Return generated.c: what main/commands.h declares."""
     library = bundle(name)
     lines = ['#include "main/commands.h"']
-    for op, command in _with_ops():
-        lines += _definition(op, command)
+    for command in COMMANDS:
+        lines += _definition(command)
     rows = ", ".join(f"&spec_{command.name}" for command in COMMANDS)
     lines += [
         f"const CommandSpec *const command_table[] = {{{rows}, NULL}};",
@@ -50,22 +60,17 @@ def source(name: ModuleName) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _with_ops() -> list[tuple[int, Command]]:
-    """Number the commands as Lua numbers the rows of its table."""
-    return list(zip(count(1), COMMANDS))
-
-
-def _definition(op: int, command: Command) -> list[str]:
+def _definition(command: Command) -> list[str]:
     verb = command.name
     arity = -command.least_words if command.is_variadic else command.least_words
     args = "".join(_argument(arg, index) + ", " for index, arg in enumerate(command.args))
     fields = {
         "name": json.dumps(verb),
-        "op": op,
+        "op": OPS.get(verb, 0),
         "entry": f"entry_{verb}",
         "flags": json.dumps(f"{command.access.value} deny-script"),
         "has_tube": int(command.has_tube),
-        "writes": int(command.access in (Access.ADD, Access.CHANGE)),
+        "writes": int(command.writes),
         "adds": int(command.access is Access.ADD),
         "arity": arity,
         "summary": json.dumps(command.summary),

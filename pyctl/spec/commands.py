@@ -48,6 +48,10 @@ class Command:
         return self.args[:1] == (TUBE,)
 
     @property
+    def writes(self) -> bool:
+        return self.access in (Access.ADD, Access.CHANGE)
+
+    @property
     def syntax(self) -> str:
         return " ".join([self.name, *(arg.syntax for arg in self.args)])
 
@@ -81,6 +85,7 @@ TERMS = (
     option("RETRIES", "n", "retries"),
     option("BACKOFF", "s", "seconds"),
 )
+LOCAL = option("LOCAL", "local", "flag")
 TOPOLOGY = Arg("topology", optional=True, multiple=True)
 
 JOB_ROW = "`[tube, id, lease, body, ttr, reserves, attempt]`"
@@ -126,7 +131,6 @@ TUBE_COMMANDS = (
         "Takes the most urgent ready jobs under a lease, waiting if TIMEOUT is above 0.",
         f"An array of {JOB_ROW}, empty if none is ready",
         retry="Safe; jobs in a lost reply come back after their TTR",
-        handler="command_reserve",
     ),
     Command(
         "RESERVEJOB",
@@ -233,10 +237,27 @@ TUBE_COMMANDS = (
     Command("STATSTUBE", (TUBE,), Access.READ, "Describes a tube.", "A map"),
 )
 
+# Steps that the module asks of Lua on its own account. They are not commands.
+TUBE_STEPS = ("TICK", "OFFER", "TAKE", "UNRESERVE")
+
+# What STATSTUBE shows for a tube and STATS adds up.
+TUBE_COUNTERS = (
+    "current-jobs-urgent",
+    "current-jobs-ready",
+    "current-jobs-reserved",
+    "current-jobs-delayed",
+    "current-jobs-buried",
+    "total-jobs",
+    "cmd-delete",
+    "cmd-pause-tube",
+    "job-timeouts",
+    "job-failures",
+)
+
 VIEW_COMMANDS = (
     Command(
         "STATS",
-        (),
+        (LOCAL,),
         Access.READ,
         "Adds up the counters of all tubes.",
         "A map",
@@ -244,11 +265,19 @@ VIEW_COMMANDS = (
     ),
     Command(
         "TUBES",
-        (),
+        (LOCAL, option("NONEMPTY", "nonempty", "flag")),
         Access.READ,
         "Lists the tubes.",
         "Tube names, sorted",
         handler="command_tubes",
+    ),
+    Command(
+        "FIND",
+        (ID,),
+        Access.READ,
+        "Finds a job's tube by its id alone.",
+        "The tube's name",
+        handler="command_find",
     ),
 )
 

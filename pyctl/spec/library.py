@@ -1,5 +1,6 @@
 """Bundles pyctl/lua into one Redis Functions library."""
 
+import functools
 import hashlib
 import json
 from binascii import crc_hqx
@@ -8,7 +9,7 @@ from itertools import product
 from pathlib import Path
 
 from pyctl.spec import limits
-from pyctl.spec.commands import TUBE_COMMANDS, Command
+from pyctl.spec.commands import TUBE_COMMANDS, TUBE_COUNTERS, TUBE_STEPS, Command
 from pyctl.spec.name import ModuleName
 
 LUA_DIRECTORY = Path(__file__).parent.parent / "lua"
@@ -34,7 +35,9 @@ def bundle(name: ModuleName) -> Library:
     modules = {path.stem: path.read_text("utf-8") for path in sorted(LUA_DIRECTORY.glob("*.lua"))}
     entry = modules.pop(ENTRY_FILE)
     modules["spec"] = f"return {_literal(_spec(name))}"
-    code = "".join(f"sources.{key} = function(require)\n{text}\nend\n" for key, text in modules.items())
+    code = "".join(
+        f"sources.{key} = function(require)\n{text}\nend\n" for key, text in modules.items()
+    )
     code += entry
     prefix = f"{name.lower}_{hashlib.sha256(code.encode()).hexdigest()[:8]}_"
     commands = [
@@ -51,7 +54,8 @@ def _spec(name: ModuleName) -> dict[str, object]:
     return {
         **limits.as_dict(),
         "name": name.lower,
-        "commands": [_command(command) for command in TUBE_COMMANDS],
+        "commands": [*map(_command, TUBE_COMMANDS), *({"name": s.lower()} for s in TUBE_STEPS)],
+        "counters": list(TUBE_COUNTERS),
         "tag_basis": _tag_basis(),
     }
 
@@ -61,16 +65,18 @@ def _command(command: Command) -> dict[str, object]:
     return {
         "name": command.name.lower(),
         "syntax": command.syntax,
+        "writes": command.writes,
         "least": command.least_words - 2,
         "most": False if command.is_variadic else command.least_words - 2,
         "options": {arg.token: "rest" if arg.multiple else arg.kind for arg in keywords},
     }
 
 
+@functools.cache
 def _tag_basis() -> list[int]:
     """Octal tags for slot 0 and, relative to it, for each bit of a slot number.
 
-    CRC16 is linear, so lua/slots.lua gets a tag for any slot by XOR of these.
+    CRC16 is linear, so lua/keys.lua gets a tag for any slot by XOR of these.
     """
     tags: dict[int, int] = {}
     for digits in map("".join, product(TAG_DIGITS, repeat=TAG_LENGTH)):

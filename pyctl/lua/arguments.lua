@@ -1,0 +1,127 @@
+-- Reads and checks arguments. A call's words are args[first..last], the tube left out.
+
+local reply = require("reply")
+local spec = require("spec")
+
+local find, tonumber = string.find, tonumber
+local refuse, quote = reply.refuse, reply.quote
+
+local MAX_ID = spec.SLOTS * spec.IDS_PER_SLOT - 1
+
+local arguments = { NO_OPTIONS = {} }
+
+local function integer(least, most)
+  return function(text, name)
+    local value = #text <= 20 and find(text, "^%d+$") and tonumber(text)
+    if not value or value < least or value > most then
+      local range = string.format("from %d to %d", least, most)
+      refuse("ERR " .. name .. " must be an integer " .. range .. ", not " .. quote(text))
+    end
+    return value
+  end
+end
+
+local function limited(most)
+  return function(text, name)
+    if #text > most then
+      refuse("TOOBIG " .. name .. " has " .. #text .. " bytes; the limit is " .. most)
+    end
+    return text
+  end
+end
+
+arguments.id = integer(1, MAX_ID)
+arguments.count = integer(0, MAX_ID)
+arguments.priority = integer(0, spec.MAX_PRIORITY)
+arguments.retries = integer(0, spec.MAX_RETRIES)
+arguments.batch = integer(1, spec.MAX_BATCH)
+arguments.text = limited(spec.MAX_FAILURE_TEXT)
+
+local short = limited(spec.MAX_LABEL)
+
+function arguments.label(text, name)
+  if text == "" then
+    refuse("ERR " .. name .. " must not be empty")
+  end
+  return short(text, name)
+end
+
+-- Returns milliseconds, and never 0 for a duration above 0.
+function arguments.seconds(text, name)
+  local value = #text <= 40 and find(text, "^[%d.][%d.eE+-]*$") and tonumber(text)
+  if not value or value > spec.MAX_SECONDS then
+    local range = "from 0 to " .. spec.MAX_SECONDS
+    refuse("ERR " .. name .. " must be a number of seconds " .. range .. ", not " .. quote(text))
+  end
+  return value > 0 and math.max(1, math.floor(value * 1000 + 0.5)) or 0
+end
+
+function arguments.tube(text)
+  if #text > spec.MAX_TUBE_NAME or not find(text, "^[0-9A-Za-z+/;.$_()][-0-9A-Za-z+/;.$_()]*$") then
+    refuse(
+      ("ERR a tube name is 1 to %d letters, digits or -+/;.$_() and does not start with -, not %s"):format(
+        spec.MAX_TUBE_NAME,
+        quote(text)
+      )
+    )
+  end
+  return text
+end
+
+function arguments.check_batch(count, what, most)
+  if count > most then
+    refuse("TOOBIG " .. count .. " " .. what .. " in one command; the limit is " .. most)
+  end
+end
+
+function arguments.ids(args, first, last)
+  if first == last then
+    return { arguments.id(args[first], "id") }
+  end
+  arguments.check_batch(last - first + 1, "ids", spec.MAX_BATCH)
+  -- One search of all the digits is much cheaper than one for each id.
+  local all_digits = not find(table.concat(args, "", first, last), "%D")
+  local ids = {}
+  for i = first, last do
+    local id = all_digits and tonumber(args[i])
+    ids[i - first + 1] = id and id > 0 and id <= MAX_ID and id or arguments.id(args[i], "id")
+  end
+  return ids
+end
+
+function arguments.refuse_count(command)
+  refuse("ERR wrong number of arguments; the syntax is " .. command.syntax)
+end
+
+-- Returns the options by keyword, read-only. A keyword that takes all the remaining words gives
+-- the index of the first.
+function arguments.options(command, args, first, last)
+  if first > last then
+    return arguments.NO_OPTIONS
+  end
+  local options, kinds = {}, command.options
+  while first <= last do
+    local keyword = args[first]
+    if not kinds[keyword] then
+      keyword = keyword:sub(1, 32):upper()
+    end
+    local kind = kinds[keyword]
+    if not kind then
+      refuse("ERR unknown option " .. quote(args[first]) .. "; the syntax is " .. command.syntax)
+    elseif options[keyword] then
+      refuse("ERR " .. keyword .. " is given twice")
+    elseif kind == "flag" then
+      options[keyword], first = true, first + 1
+    elseif first == last then
+      refuse("ERR " .. keyword .. " needs a value")
+    elseif kind == "rest" then
+      options[keyword] = first + 1
+      break
+    else
+      options[keyword], first = arguments[kind](args[first + 1], keyword), first + 2
+    end
+  end
+  return options
+end
+
+return arguments

@@ -1,0 +1,125 @@
+-- Blocks: hashes that each hold the jobs of up to 1,024 consecutive ids. A slot's directory names
+-- the tube that owns each block, which is how an id alone finds its job.
+
+local context = require("context")
+local keys = require("keys")
+local spec = require("spec")
+local tubes = require("tubes")
+
+local call = redis.call
+
+local SIZE = keys.BLOCK_SIZE
+local PER_SLOT = spec.IDS_PER_SLOT / SIZE
+local LAPS = 2 ^ 16
+-- Redis stops while it migrates a key, so a block is closed early once it is this large.
+local MOST_BYTES = 8 * 1024 * 1024
+-- A restart or failover may have lost the last puts. Skipping ahead keeps their ids from reuse.
+local GAP = 2 ^ 13
+
+local blocks = { LAPS = LAPS }
+
+function blocks.number(id)
+  return (id - id % SIZE) / SIZE
+end
+
+-- Remembers two names: producers and consumers of a long queue work in different blocks.
+function blocks.key(tube, id)
+  local number = (id - id % SIZE) / SIZE
+  if number == tube.block then
+    tube.block_key = tube.block_key or keys.block(tube.name, tube.generation, number)
+    return tube.block_key
+  end
+  if number ~= tube.other_block then
+    tube.other_block, tube.other_key = number, keys.block(tube.name, tube.generation, number)
+  end
+  return tube.other_key
+end
+
+local function disown(tube, number)
+  call("ZREM", keys.blocks(tube.name), number)
+  call("HDEL", keys.directory(math.floor(number / PER_SLOT)), number)
+end
+
+local function release_if_empty(tube, number)
+  if call("EXISTS", blocks.key(tube, number * SIZE)) == 0 then
+    disown(tube, number)
+    call("ZREM", keys.deadlines(tube.name), number)
+    tube.indexed_block = 0
+  end
+end
+
+-- Call after removing the job `id`.
+function blocks.tidy(tube, id)
+  local number = (id - id % SIZE) / SIZE
+  if number ~= tube.block and (tube.head_count == 0 or number ~= blocks.number(tube.head_first)) then
+    release_if_empty(tube, number)
+  end
+end
+
+-- Returns the block's number, and how often the slot's ids have wrapped around.
+local function claim(name)
+  local slot = keys.slot(name)
+  local directory = keys.directory(slot)
+  local format, position, run = unpack(call("HMGET", directory, "format", "position", "run"))
+  tubes.check_format(tonumber(format) or 0, "slot " .. slot)
+  if not position then
+    -- An arbitrary start, in case an earlier directory was flushed or never saved.
+    position = context.now % (PER_SLOT / 2)
+  elseif context.run ~= "" and context.run ~= run then
+    position = position + GAP + context.now % GAP
+  end
+  local number
+  local step = 1
+  repeat
+    -- After a wrap, blocks that still hold jobs are passed over, in growing steps.
+    position, step = position + step, step + 1
+    number = slot * PER_SLOT + position % PER_SLOT
+  until number > 0 and call("HSETNX", directory, number, name) == 1
+  call("HSET", directory, "format", spec.FORMAT_VERSION, "position", position, "run", context.run)
+  return number, math.floor(position / PER_SLOT) % LAPS
+end
+
+local function open_block(tube)
+  local closed = tube.block
+  tube.block, tube.lap = claim(tube.name)
+  tube.next_id, tube.block_bytes, tube.block_key = tube.block * SIZE, 0, nil
+  tube.run = context.run
+  call("ZADD", keys.blocks(tube.name), tube.generation, tube.block)
+  if closed > 0 then
+    release_if_empty(tube, closed)
+  end
+  if tube.alive == 0 then
+    tubes.create(tube)
+  end
+end
+
+-- Returns the first of `count` consecutive new ids, all in one block.
+function blocks.allocate(tube, count, bytes)
+  if
+    tube.block == 0
+    or tube.next_id + count > (tube.block + 1) * SIZE
+    or tube.block_bytes >= MOST_BYTES
+    or (tube.run ~= context.run and context.run ~= "")
+  then
+    open_block(tube)
+  end
+  local first = tube.next_id
+  tube.next_id = first + count
+  tube.block_bytes = tube.block_bytes + (bytes < MOST_BYTES and bytes or MOST_BYTES)
+  return first
+end
+
+-- Removes up to `most` blocks of dropped generations. Returns whether that was all of them.
+function blocks.reap(tube, most)
+  local older = "(" .. tube.generation
+  local found =
+    call("ZRANGEBYSCORE", keys.blocks(tube.name), "-inf", older, "WITHSCORES", "LIMIT", 0, most)
+  for i = 1, #found, 2 do
+    local number = tonumber(found[i])
+    call("UNLINK", keys.block(tube.name, tonumber(found[i + 1]), number))
+    disown(tube, number)
+  end
+  return #found < 2 * most
+end
+
+return blocks

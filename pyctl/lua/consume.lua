@@ -1,0 +1,136 @@
+-- Reserving jobs, and what the holder of a lease can do with them.
+
+local arguments = require("arguments")
+local blocks = require("blocks")
+local clock = require("clock")
+local context = require("context")
+local jobs = require("jobs")
+local ready = require("ready")
+local reply = require("reply")
+local spec = require("spec")
+local states = require("states")
+
+local ANY_RANK = (spec.MAX_PRIORITY + 1) * blocks.LAPS
+local REPLY_KIB = spec.REPLY_BUDGET / 1024
+local NO_JOBS = reply.jobs("", 0, "")
+
+local consume = {}
+
+local function check_watched(args, first, last)
+  arguments.check_batch(last - first + 1, "watched tubes", spec.MAX_WATCHED)
+  for i = first, last do
+    arguments.tube(args[i])
+  end
+  return last - first + 1
+end
+
+function consume.reserve(tube, args, first, last, command)
+  local options = arguments.options(command, args, first, last)
+  local count, timeout, worker = options.COUNT or 1, options.TIMEOUT or 0, options.WORKER or ""
+  if options.WATCH or context.must_wait then
+    return reply.wait(count, timeout, check_watched(args, options.WATCH or last + 1, last), worker)
+  end
+  clock.catch_up(tube)
+  local has_work = states.has_work(tube)
+  -- Clients that are already waiting go first.
+  if context.may_wait and (has_work and context.waiters > 0 or not has_work and timeout > 0) then
+    return reply.wait(count, timeout, 0, worker)
+  end
+  return has_work and states.reserve(tube, count, worker, ANY_RANK, REPLY_KIB, true) or NO_JOBS
+end
+
+-- For the module's waiters: the priority and creation time of the next job, or nil.
+function consume.offer(tube)
+  clock.catch_up(tube)
+  if not states.has_work(tube) then
+    return reply.NIL
+  end
+  local job = jobs.load(tube, (ready.next(tube)))
+  return reply.value(struct.pack(">I4I7", job.priority, job.created))
+end
+
+-- For the module's waiters: jobs no less urgent than a priority, in what is left of a reply.
+function consume.take(tube, args, first)
+  local count, priority, used, worker = struct.unpack(">I2I4I4I4c0", args[first])
+  clock.catch_up(tube)
+  if not states.has_work(tube) then
+    return NO_JOBS
+  end
+  local room = REPLY_KIB - math.ceil(used / 1024)
+  return states.reserve(tube, count, worker, (priority + 1) * blocks.LAPS, room, used == 0)
+end
+
+function consume.reservejob(tube, args, first, last, command)
+  local id = arguments.id(args[first], "id")
+  local worker = arguments.options(command, args, first + 1, last).WORKER or ""
+  clock.catch_up(tube)
+  local shape = states.withdraw(tube, jobs.require(tube, id))
+  if not shape then
+    reply.refuse(("NOTFOUND job %d is already reserved"):format(id))
+  end
+  local lease = context.new_lease()
+  return reply.job(lease, states.hold(tube, id, 1, shape, lease, worker))
+end
+
+-- A command that applies `change` to each stretch of ids that one hold covers.
+local function for_held(change)
+  return function(tube, args, first, last)
+    local lease, ids = args[first], arguments.ids(args, first + 1, last)
+    local flags, i = "", 1
+    repeat
+      local id, count = ids[i], 1
+      local hold = states.holding(tube, id, lease)
+      if hold then
+        local most = hold.first + hold.count - id
+        while count < most and ids[i + count] == id + count do
+          count = count + 1
+        end
+        change(tube, hold, id, count)
+      end
+      flags = flags .. (not hold and "0" or count == 1 and "1" or ("1"):rep(count))
+      i = i + count
+    until not ids[i]
+    return reply.flags(flags)
+  end
+end
+
+consume.ack = for_held(states.finish)
+consume.touch = for_held(states.touch)
+-- For the module, when a waiter left before its jobs arrived.
+consume.unreserve = for_held(states.unreserve)
+
+-- Reads `lease id [options]`, and refuses unless the lease holds that job.
+local function held_job(tube, args, first, last, command)
+  local id = arguments.id(args[first + 1], "id")
+  local options = arguments.options(command, args, first + 2, last)
+  local hold = states.holding(tube, id, args[first])
+  if not hold then
+    reply.refuse(("NOLEASE job %d is not held under this lease"):format(id))
+  end
+  return hold, id, options
+end
+
+function consume.release(tube, ...)
+  local hold, id, options = held_job(tube, ...)
+  local job = states.unhold(tube, hold, id)
+  job.priority, job.delay = options.PRIORITY or job.priority, options.DELAY or 0
+  job.releases = job.releases + 1
+  states.requeue(tube, job, job.delay)
+  return reply.OK
+end
+
+function consume.bury(tube, ...)
+  local hold, id, options = held_job(tube, ...)
+  local job = states.unhold(tube, hold, id)
+  job.priority = options.PRIORITY or job.priority
+  states.bury(tube, job)
+  return reply.OK
+end
+
+function consume.fail(tube, ...)
+  local hold, id, options = held_job(tube, ...)
+  local failure = { exception = options.EXCEPTION, error = options.ERROR, backtrace = options.BACKTRACE }
+  return reply.status(states.fail(tube, hold, id, failure))
+end
+
+return consume

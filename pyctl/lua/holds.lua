@@ -1,0 +1,122 @@
+-- Holds: runs of reserved jobs. A hold is a field of the jobs' block, named after its first id, so
+-- the usual ACK finds it with one look-up. The deadline index has one entry for each block, which
+-- is no later than any deadline in it; most leases end without ever touching the index.
+
+local blocks = require("blocks")
+local keys = require("keys")
+local tubes = require("tubes")
+
+local call, pack, struct_unpack = redis.call, struct.pack, struct.unpack
+
+local SIZE, HOLD = keys.BLOCK_SIZE, keys.HOLD
+-- count, deadline, shape, lease, worker
+local LAYOUT = ">BI7Bc0Bc0I2c0"
+-- A hold never crosses a multiple of this, which bounds the search for the one around an id.
+local GROUP = 64
+
+local holds = {}
+
+local function encode(count, deadline, shape, lease, worker)
+  return pack(LAYOUT, count, deadline, #shape, shape, #lease, lease, #worker, worker)
+end
+
+local function decode(key, first, value)
+  local count, deadline, shape, lease, worker = struct_unpack(LAYOUT, value)
+  return {
+    key = key,
+    first = first,
+    count = count,
+    deadline = deadline,
+    shape = shape,
+    lease = lease,
+    worker = worker,
+  }
+end
+
+function holds.add(tube, key, first, count, deadline, shape, lease, worker)
+  local block = blocks.number(first)
+  if block ~= tube.indexed_block or deadline < tube.indexed_due then
+    call("ZADD", keys.deadlines(tube.name), "LT", deadline, block)
+    tube.indexed_block, tube.indexed_due = block, deadline
+    tubes.wake_by(tube, deadline)
+  end
+  while count > 0 do
+    local part = GROUP - first % GROUP
+    part = count < part and count or part
+    call("HSET", key, HOLD[first % SIZE + 1], encode(part, deadline, shape, lease, worker))
+    first, count = first + part, count - part
+  end
+end
+
+-- The hold that covers `id`, or nil.
+function holds.find(tube, id)
+  local key, index = blocks.key(tube, id), id % SIZE + 1
+  local value = call("HGET", key, HOLD[index])
+  if value then
+    return decode(key, id, value)
+  end
+  local before = id % GROUP
+  local values = before > 0 and call("HMGET", key, unpack(HOLD, index - before, index - 1))
+  for i = before, 1, -1 do
+    if values[i] then
+      local hold = decode(key, id - before + i - 1, values[i])
+      return id < hold.first + hold.count and hold or nil
+    end
+  end
+  return nil
+end
+
+local function keep(hold, first, count)
+  local value = encode(count, hold.deadline, hold.shape, hold.lease, hold.worker)
+  call("HSET", hold.key, HOLD[first % SIZE + 1], value)
+end
+
+-- Takes `count` jobs from `id` on out of a hold. If they were its first, returns the field that
+-- the caller must now delete or overwrite, which it can do in a call that it makes anyway.
+function holds.trim(hold, id, count)
+  local after = hold.first + hold.count - id - count
+  if after > 0 then
+    keep(hold, id + count, after)
+  end
+  if id == hold.first then
+    return HOLD[id % SIZE + 1]
+  end
+  keep(hold, hold.first, id - hold.first)
+  return nil
+end
+
+function holds.cut(hold, id, count)
+  local field = holds.trim(hold, id, count)
+  if field then
+    call("HDEL", hold.key, field)
+  end
+end
+
+-- The earliest entry of the deadline index: its time and block.
+function holds.earliest(tube)
+  local entry = call("ZRANGE", keys.deadlines(tube.name), "0", "0", "WITHSCORES")
+  return tonumber(entry[2]) or tubes.NEVER, tonumber(entry[1])
+end
+
+function holds.in_block(tube, block)
+  local key, found = blocks.key(tube, block * SIZE), {}
+  local values = call("HMGET", key, unpack(HOLD))
+  for i = 1, SIZE do
+    if values[i] then
+      found[#found + 1] = decode(key, block * SIZE + i - 1, values[i])
+    end
+  end
+  return found
+end
+
+-- Sets a block's entry in the index to the true earliest deadline.
+function holds.reindex(tube, block, deadline)
+  tube.indexed_block = 0
+  if deadline == tubes.NEVER then
+    call("ZREM", keys.deadlines(tube.name), block)
+  else
+    call("ZADD", keys.deadlines(tube.name), deadline, block)
+  end
+end
+
+return holds

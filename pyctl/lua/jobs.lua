@@ -1,0 +1,150 @@
+-- A job's record, and its shape: what RESERVE must know of it without decoding the record.
+--
+-- Reserving does not rewrite a record. `reserves` is counted when a lease ends other than by ACK,
+-- and the job's state is wherever its id is queued.
+
+local blocks = require("blocks")
+local keys = require("keys")
+local reply = require("reply")
+
+local call, pack = redis.call, struct.pack
+
+local SIZE, RECORD = keys.BLOCK_SIZE, keys.RECORD
+local CREATED_WIDTH = 7
+
+-- A field's position is its stored code, and a field at its default is not stored. Both are part
+-- of the storage format, whatever the commands' defaults become. Durations are milliseconds.
+local FIELDS = {
+  { "priority", 1024 },
+  { "ttr", 60000 },
+  { "delay", 0 },
+  { "retries", false },
+  { "backoff", 1000 },
+  { "lap", 0 },
+  { "weight", 0 }, -- KiB of a body that is stored apart from the record.
+  { "unique", false }, -- The key that is held for as long as the job exists.
+  { "due", false }, -- When the delay ends, if that is not `created` plus `delay`.
+  { "buried", false }, -- The job's place among the buried.
+  { "reserves", 0 },
+  { "attempt", 1 },
+  { "timeouts", 0 },
+  { "releases", 0 },
+  { "buries", 0 },
+  { "kicks", 0 },
+  { "failures", 0 },
+}
+
+local CODES, DEFAULTS = {}, {}
+for code, field in ipairs(FIELDS) do
+  CODES[field[1]], DEFAULTS[field[1]] = code, field[2]
+end
+local WITH_DEFAULTS = { __index = DEFAULTS }
+
+local jobs = {
+  -- A larger body is stored apart, so that changing the record does not copy it.
+  MOST_INLINE = 1024,
+  -- rank, ttr, reserves, attempt, bytes before the body, weight, whether it has extras
+  SHAPE = ">I6I6I5I5I2I3B",
+}
+
+function jobs.new(fields)
+  return setmetatable(fields, WITH_DEFAULTS)
+end
+
+-- The part of the record between the creation time and the body.
+function jobs.encode(job)
+  local stored = {}
+  for name, value in pairs(job) do
+    local code = CODES[name]
+    if code and value ~= DEFAULTS[name] then
+      stored[code] = value
+    end
+  end
+  return cmsgpack.pack(stored)
+end
+
+function jobs.header(created, encoded)
+  return pack(">I7c0", created, encoded)
+end
+
+-- Ready jobs go in order of rank, then id. The lap keeps age order when ids wrap around.
+function jobs.rank(job)
+  return job.priority * blocks.LAPS + job.lap
+end
+
+function jobs.shape(job, encoded)
+  local skip = job.weight == 0 and CREATED_WIDTH + #encoded or 0
+  local extras = (job.unique or job.failures > 0) and 1 or 0
+  local rank = jobs.rank(job)
+  return pack(jobs.SHAPE, rank, job.ttr, job.reserves + 1, job.attempt, skip, job.weight, extras)
+end
+
+function jobs.due(job)
+  return job.due or job.delay > 0 and job.created + job.delay * 1000 or 0
+end
+
+function jobs.load(tube, id)
+  local record = call("HGET", blocks.key(tube, id), RECORD[id % SIZE + 1])
+  if not record then
+    return nil
+  end
+  local body_offset, stored = cmsgpack.unpack_one(record, CREATED_WIDTH)
+  local job = {
+    id = id,
+    created = struct.unpack(">I7", record),
+    inline = body_offset < 0 and "" or record:sub(body_offset + 1),
+  }
+  for code, value in pairs(stored) do
+    job[FIELDS[code][1]] = value
+  end
+  return jobs.new(job)
+end
+
+function jobs.require(tube, id)
+  return jobs.load(tube, id) or reply.refuse(("NOTFOUND no job %d in this tube"):format(id))
+end
+
+-- Returns the job's new shape.
+function jobs.save(tube, job)
+  local encoded = jobs.encode(job)
+  local record = jobs.header(job.created, encoded .. job.inline)
+  call("HSET", blocks.key(tube, job.id), RECORD[job.id % SIZE + 1], record)
+  return jobs.shape(job, encoded)
+end
+
+local function body_fields(first, count)
+  local fields = {}
+  for i = 1, count do
+    fields[i] = keys.body(first + i - 1)
+  end
+  return unpack(fields)
+end
+
+-- The stored strings that end in the bodies of consecutive jobs of one weight.
+function jobs.fetch(key, first, count, weight)
+  if weight > 0 then
+    return call("HMGET", key, body_fields(first, count))
+  end
+  local index = first % SIZE + 1
+  return call("HMGET", key, unpack(RECORD, index, index + count - 1))
+end
+
+-- Deletes consecutive jobs of one weight, and the field `also` in the same call.
+function jobs.erase(key, first, count, weight, also)
+  local index = first % SIZE + 1
+  call("HDEL", key, also or RECORD[index], unpack(RECORD, index, index + count - 1))
+  if weight > 0 then
+    call("HDEL", key, body_fields(first, count))
+  end
+end
+
+function jobs.record_failure(tube, job, failure)
+  job.failures = job.failures + 1
+  call("HSET", blocks.key(tube, job.id), keys.failure(job.id), cmsgpack.pack(failure))
+end
+
+function jobs.last_failure(tube, job)
+  return job.failures > 0 and cmsgpack.unpack(call("HGET", blocks.key(tube, job.id), keys.failure(job.id)))
+end
+
+return jobs

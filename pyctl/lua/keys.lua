@@ -1,0 +1,78 @@
+-- Every key and field name. docs/storage.md says what each holds.
+
+local spec = require("spec")
+
+local bxor, band, lshift = bit.bxor, bit.band, bit.lshift
+
+local keys = { BLOCK_SIZE = 1024 }
+
+local function of_tube(suffix)
+  return function(name)
+    return spec.name .. ":{" .. name .. suffix
+  end
+end
+
+keys.header = of_tube("}:tube")
+keys.ready = of_tube("}:ready")
+keys.delayed = of_tube("}:delayed")
+keys.buried = of_tube("}:buried")
+keys.deadlines = of_tube("}:deadlines")
+keys.blocks = of_tube("}:blocks")
+keys.unique = of_tube("}:unique")
+keys.unique_expiry = of_tube("}:unique-expiry")
+keys.tokens = of_tube("}:tokens")
+keys.old_tokens = of_tube("}:old-tokens")
+
+-- The generation keeps a new tube apart from the blocks of a dropped one with its name.
+function keys.block(name, generation, number)
+  return string.format("%s:{%s}:jobs:%d:%d", spec.name, name, generation, number)
+end
+
+local function fields(letter)
+  local names = {}
+  for offset = 0, keys.BLOCK_SIZE - 1 do
+    names[offset + 1] = letter .. offset
+  end
+  return names
+end
+
+-- A block's field names, indexed by 1 + id % BLOCK_SIZE. The common ones are made once.
+keys.RECORD = fields("j")
+keys.HOLD = fields("h")
+
+function keys.body(id)
+  return "b" .. id % keys.BLOCK_SIZE
+end
+
+function keys.failure(id)
+  return "f" .. id % keys.BLOCK_SIZE
+end
+
+-- Redis Cluster's hash: CRC16 with the polynomial 0x1021.
+function keys.slot(name)
+  local crc = 0
+  for i = 1, #name do
+    crc = bxor(crc, lshift(name:byte(i), 8))
+    for _ = 1, 8 do
+      crc = band(bxor(lshift(crc, 1), band(crc, 0x8000) > 0 and 0x1021 or 0), 0xffff)
+    end
+  end
+  return crc % spec.SLOTS
+end
+
+local function of_slot(suffix)
+  return function(slot)
+    local tag = spec.tag_basis[1]
+    for position = 2, #spec.tag_basis do
+      if band(slot, lshift(1, position - 2)) > 0 then
+        tag = bxor(tag, spec.tag_basis[position])
+      end
+    end
+    return string.format("%s:{%06o}:%s", spec.name, tag, suffix)
+  end
+end
+
+keys.registry = of_slot("tubes")
+keys.directory = of_slot("ids")
+
+return keys

@@ -1,0 +1,88 @@
+-- An operator's commands: deleting, kicking, pausing and dropping.
+
+local arguments = require("arguments")
+local clock = require("clock")
+local context = require("context")
+local jobs = require("jobs")
+local keys = require("keys")
+local reply = require("reply")
+local spec = require("spec")
+local states = require("states")
+local tubes = require("tubes")
+
+local DROPPED_AT_ONCE =
+  { "ready", "delayed", "buried", "deadlines", "unique", "unique_expiry", "tokens", "old_tokens" }
+
+local manage = {}
+
+function manage.tick(tube)
+  clock.catch_up(tube)
+  return reply.OK
+end
+
+function manage.delete(tube, args, first, last)
+  local flags = arguments.ids(args, first, last)
+  clock.catch_up(tube)
+  for i, id in ipairs(flags) do
+    local job = jobs.load(tube, id)
+    flags[i] = job and states.delete(tube, job) and "1" or "0"
+  end
+  return reply.flags(table.concat(flags))
+end
+
+function manage.kick(tube, args, first)
+  local most = arguments.count(args[first], "n")
+  clock.catch_up(tube)
+  local rare = tubes.rare(tube)
+  local state = rare.buried > 0 and "buried" or "delayed"
+  local count = math.min(most, spec.MAX_BATCH, rare[state])
+  states.kick(tube, state, count)
+  return reply.integer(count)
+end
+
+function manage.kickjob(tube, args, first)
+  local id = arguments.id(args[first], "id")
+  clock.catch_up(tube)
+  if not states.kick_job(tube, jobs.require(tube, id)) then
+    reply.refuse(("NOTFOUND job %d is neither buried nor delayed"):format(id))
+  end
+  return reply.OK
+end
+
+function manage.resume(tube)
+  tube.paused_until = 0
+  return reply.OK
+end
+
+function manage.pause(tube, args, first, last, command)
+  if last > first then
+    arguments.refuse_count(command)
+  end
+  local duration = first == last and arguments.seconds(args[first], "the pause")
+  if tube.alive == 0 then
+    tubes.create(tube)
+  end
+  tubes.count(tube, "pauses", 1)
+  tubes.rare(tube).pause = duration or nil
+  tube.paused_until = duration and context.now + duration * 1000 or tubes.NEVER
+  tubes.wake_by(tube, tube.paused_until)
+  return reply.OK
+end
+
+-- The jobs vanish at once. The clock then frees their blocks a few at a time.
+function manage.drop(tube)
+  if tube.alive == 0 then
+    return reply.integer(0)
+  end
+  local count, generation = tubes.jobs(tube), tube.generation
+  for _, part in ipairs(DROPPED_AT_ONCE) do
+    redis.call("UNLINK", keys[part](tube.name))
+  end
+  tubes.reset(tube)
+  tube.generation, tube.due = generation + 1, context.now
+  tubes.rare(tube).dropping = 1
+  clock.catch_up(tube)
+  return reply.integer(count)
+end
+
+return manage

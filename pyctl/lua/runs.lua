@@ -1,0 +1,62 @@
+-- Sorted sets of runs. A run is consecutive ids of one block that share a shape, so a whole MPUT
+-- is one member. Every score is 0: members sort by their bytes, which start with an order and id.
+
+local call, pack = redis.call, struct.pack
+
+local runs = {}
+
+function runs.add(key, order, first, count, shape)
+  if count > 0 then
+    call("ZADD", key, "0", pack(">I7I7I2c0", order, first, count, shape))
+  end
+end
+
+-- Returns order, first id, count and shape, or nothing for no member.
+local function decode(member)
+  if member then
+    local order, first, count, shape_at = struct.unpack(">I7I7I2", member)
+    return order, first, count, member:sub(shape_at)
+  end
+end
+
+function runs.peek(key)
+  return decode(call("ZRANGE", key, "0", "0")[1])
+end
+
+function runs.pop(key)
+  return decode(call("ZPOPMIN", key)[1])
+end
+
+-- Removes up to `most` runs whose order is at most `order`, and calls `visit` for each.
+function runs.drain(key, order, most, visit)
+  local members = call("ZRANGEBYLEX", key, "-", pack(">c1I7", "(", order + 1), "LIMIT", "0", most)
+  if #members > 0 then
+    call("ZREMRANGEBYRANK", key, "0", #members - 1)
+  end
+  for _, member in ipairs(members) do
+    visit(decode(member))
+  end
+end
+
+-- The member that holds `id` at this order, or nil.
+function runs.find(key, order, id)
+  local below = pack(">c1I7I7", "(", order, id + 1)
+  local member = call("ZREVRANGEBYLEX", key, below, "-", "LIMIT", "0", "1")[1]
+  local found_order, first, count = decode(member)
+  return found_order == order and id < first + count and member or nil
+end
+
+-- Takes one job out of its run. Returns its shape, or nil if it is not here.
+function runs.cut(key, order, id)
+  local member = runs.find(key, order, id)
+  if not member then
+    return nil
+  end
+  local _, first, count, shape = decode(member)
+  runs.add(key, order, first, id - first, shape)
+  runs.add(key, order, id + 1, first + count - id - 1, shape)
+  call("ZREM", key, member)
+  return shape
+end
+
+return runs

@@ -1,0 +1,259 @@
+-- Every change of a job's state. A job is in exactly one of four places: the ready queue, the
+-- delayed set, the buried set or a hold.
+
+local blocks = require("blocks")
+local context = require("context")
+local holds = require("holds")
+local jobs = require("jobs")
+local keys = require("keys")
+local ready = require("ready")
+local repeats = require("repeats")
+local reply = require("reply")
+local runs = require("runs")
+local tubes = require("tubes")
+
+local struct_unpack, SHAPE = struct.unpack, jobs.SHAPE
+
+local states = {}
+
+-- Queues stored jobs as ready, or as delayed until `due` if that is above 0.
+function states.enqueue(tube, first, count, shape, rank, due)
+  if due > 0 then
+    runs.add(keys.delayed(tube.name), due, first, count, shape)
+    tubes.count(tube, "delayed", count)
+    tubes.wake_by(tube, due)
+  else
+    ready.add(tube, first, count, shape, rank)
+  end
+end
+
+-- Makes up to `most` delayed runs ready if their time has come. Returns when the next is due.
+function states.promote(tube, most)
+  local key = keys.delayed(tube.name)
+  runs.drain(key, context.now, most, function(_, first, count, shape)
+    tubes.count(tube, "delayed", -count)
+    ready.add(tube, first, count, shape)
+  end)
+  return runs.peek(key) or tubes.NEVER
+end
+
+-- Leases jobs that are in no other place, and returns their rows.
+function states.hold(tube, first, count, shape, lease, worker)
+  local _, ttr, reserves, attempt, skip, weight = struct_unpack(SHAPE, shape)
+  local key = blocks.key(tube, first)
+  holds.add(tube, key, first, count, context.now + ttr * 1000, shape, lease, worker)
+  tube.reserved = tube.reserved + count
+  return reply.rows(first, jobs.fetch(key, first, count, weight), skip, ttr, reserves, attempt)
+end
+
+function states.has_work(tube)
+  return tube.ready > 0 and tube.paused_until <= context.now
+end
+
+-- Leases up to `most` jobs of a rank below `rank_limit`, whose bodies fit in `room` KiB. With
+-- `oversize`, the first job is taken whatever its size. Returns the reply.
+function states.reserve(tube, most, worker, rank_limit, room, oversize)
+  local lease, rows, taken = context.new_lease(), {}, 0
+  while taken < most and tube.ready > 0 do
+    local first, count, shape = ready.next(tube)
+    local rank, weight = struct_unpack(">I6xxxxxxxxxxxxxxxxxxI3", shape)
+    weight = weight > 0 and weight or 1
+    count = count < most - taken and count or most - taken
+    if count * weight > room then
+      count = math.max(math.floor(room / weight), oversize and taken == 0 and 1 or 0)
+    end
+    if count == 0 or rank >= rank_limit then
+      break
+    end
+    ready.advance(tube, first, count, rank)
+    rows[#rows + 1] = states.hold(tube, first, count, shape, lease, worker)
+    taken, room = taken + count, room - count * weight
+  end
+  return reply.jobs(lease, taken, rows[2] and table.concat(rows) or rows[1] or "")
+end
+
+-- The hold that covers `id` under this lease, or nil. A lease past its deadline holds nothing,
+-- even before the clock has returned its jobs.
+function states.holding(tube, id, lease)
+  local hold = holds.find(tube, id)
+  return hold and hold.lease == lease and hold.deadline > context.now and hold or nil
+end
+
+local function erase(tube, key, first, count, shape, also)
+  local weight, extras = struct_unpack(">I3B", shape, #shape - 3)
+  for id = first, extras == 1 and first + count - 1 or 0 do
+    local job = jobs.load(tube, id)
+    if job.unique then
+      repeats.release(tube, job.unique)
+    end
+    redis.call("HDEL", key, keys.failure(id))
+  end
+  jobs.erase(key, first, count, weight, also)
+  tube.deleted = tube.deleted + count
+  blocks.tidy(tube, first)
+end
+
+function states.finish(tube, hold, id, count)
+  tube.reserved = tube.reserved - count
+  erase(tube, hold.key, id, count, hold.shape, holds.trim(hold, id, count))
+end
+
+function states.touch(tube, hold, id, count)
+  local _, ttr = struct_unpack(SHAPE, hold.shape)
+  holds.trim(hold, id, count)
+  holds.add(tube, hold.key, id, count, context.now + ttr * 1000, hold.shape, hold.lease, hold.worker)
+end
+
+-- Takes back a reservation that never reached its client, leaving no trace on the jobs.
+function states.unreserve(tube, hold, id, count)
+  holds.cut(hold, id, count)
+  tube.reserved = tube.reserved - count
+  ready.add(tube, id, count, hold.shape)
+end
+
+local function load_unheld(tube, id)
+  local job = jobs.load(tube, id)
+  job.reserves = job.reserves + 1
+  tube.reserved = tube.reserved - 1
+  return job
+end
+
+-- Ends the lease on one job and returns it. The caller must then requeue or bury it.
+function states.unhold(tube, hold, id)
+  holds.cut(hold, id, 1)
+  return load_unheld(tube, id)
+end
+
+-- `delay` is in milliseconds.
+function states.requeue(tube, job, delay)
+  job.buried, job.due = false, delay > 0 and context.now + delay * 1000 or 0
+  states.enqueue(tube, job.id, 1, jobs.save(tube, job), jobs.rank(job), job.due)
+end
+
+function states.bury(tube, job)
+  job.buried, job.due, job.buries = tubes.count(tube, "buries", 1), 0, job.buries + 1
+  runs.add(keys.buried(tube.name), job.buried, job.id, 1, jobs.save(tube, job))
+  tubes.count(tube, "buried", 1)
+end
+
+-- Charges an attempt. Returns whether the job may run again.
+local function charge(job)
+  job.attempt = job.attempt + 1
+  return job.retries and job.attempt <= job.retries + 1
+end
+
+local function record_failure(tube, job, hold, failure)
+  failure.at, failure.attempt, failure.worker = context.now, job.attempt, hold.worker
+  jobs.record_failure(tube, job, failure)
+  tubes.count(tube, "failures", 1)
+end
+
+-- Doubles with each attempt up to the cap, less up to a quarter so that retries spread out.
+local function backoff(job)
+  local cap = math.max(context.max_backoff, job.backoff)
+  local full = math.min(job.backoff * 2 ^ math.min(job.attempt - 2, 64), cap)
+  return math.ceil(full * (1 - math.random() / 4))
+end
+
+-- Returns the job's new state.
+function states.fail(tube, hold, id, failure)
+  local job = states.unhold(tube, hold, id)
+  record_failure(tube, job, hold, failure)
+  if charge(job) then
+    job.delay = backoff(job)
+    states.requeue(tube, job, job.delay)
+    return "delayed"
+  end
+  states.bury(tube, job)
+  return "buried"
+end
+
+-- Takes back the first `count` jobs of a hold whose deadline has passed.
+function states.lapse(tube, hold, count)
+  holds.cut(hold, hold.first, count)
+  for id = hold.first, hold.first + count - 1 do
+    local job = load_unheld(tube, id)
+    job.timeouts = job.timeouts + 1
+    if job.retries then
+      local failure = { exception = "LeaseExpired", error = "the job was not finished within its TTR" }
+      record_failure(tube, job, hold, failure)
+    end
+    if charge(job) or not job.retries then
+      states.requeue(tube, job, 0)
+    else
+      states.bury(tube, job)
+    end
+  end
+  tubes.count(tube, "timeouts", count)
+end
+
+-- The set and order under which the job was last set aside, if it was. A delayed job may have
+-- become ready since, and any job may have been reserved.
+local function set_aside(job)
+  if job.buried then
+    return "buried", job.buried
+  end
+  local due = jobs.due(job)
+  return due > 0 and "delayed" or nil, due
+end
+
+function states.of(tube, job)
+  local state, order = set_aside(job)
+  if state and runs.find(keys[state](tube.name), order, job.id) then
+    return state
+  end
+  return ready.holds(tube, job.id, jobs.rank(job)) and "ready" or "reserved"
+end
+
+-- Takes a buried or delayed job out of its set. Returns its shape, or nil if it is in neither.
+local function retrieve(tube, job)
+  local state, order = set_aside(job)
+  local shape = state and runs.cut(keys[state](tube.name), order, job.id)
+  if shape then
+    tubes.count(tube, state, -1)
+  end
+  return shape
+end
+
+-- Takes a job out of any place but a hold. Returns its shape, or nil if it is held.
+function states.withdraw(tube, job)
+  return retrieve(tube, job) or ready.cut(tube, job.id, jobs.rank(job))
+end
+
+function states.delete(tube, job)
+  local shape = states.withdraw(tube, job)
+  if shape then
+    erase(tube, blocks.key(tube, job.id), job.id, 1, shape)
+  end
+  return shape ~= nil
+end
+
+local function revive(tube, job)
+  job.kicks, job.attempt = job.kicks + 1, 1
+  states.requeue(tube, job, 0)
+end
+
+function states.kick_job(tube, job)
+  if not retrieve(tube, job) then
+    return false
+  end
+  revive(tube, job)
+  return true
+end
+
+-- Kicks the first `count` jobs of the buried or delayed set, which has that many.
+function states.kick(tube, state, count)
+  local key = keys[state](tube.name)
+  tubes.count(tube, state, -count)
+  while count > 0 do
+    local order, first, length, shape = runs.pop(key)
+    local kicked = math.min(length, count)
+    runs.add(key, order, first + kicked, length - kicked, shape)
+    for id = first, first + kicked - 1 do
+      revive(tube, jobs.load(tube, id))
+    end
+    count = count - kicked
+  end
+end
+
+return states
