@@ -63,3 +63,11 @@ uint64_t wire_get_uint(Reader *reader, size_t width) {
 Bytes wire_get_string(Reader *reader) {
     return wire_get_raw(reader, wire_get_uint(reader, LENGTH_WIDTH));
 }
+
+size_t wire_count_strings(Bytes strings) {
+    Reader reader = {.rest = strings};
+    size_t count = 0;
+    for (; reader.rest.length > 0 && !reader.failed; count++)
+        wire_get_string(&reader);
+    return reader.failed ? 0 : count;
+}

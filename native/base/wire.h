@@ -35,3 +35,5 @@ void wire_put_string(Buffer *buffer, Bytes string);
 uint64_t wire_get_uint(Reader *reader, size_t width);
 Bytes wire_get_raw(Reader *reader, size_t length);
 Bytes wire_get_string(Reader *reader);
+/* How many strings these bytes hold, or 0 if they hold anything else. */
+size_t wire_count_strings(Bytes strings);

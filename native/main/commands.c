@@ -20,7 +20,8 @@ static int register_one(RedisModuleCtx *ctx, const CommandSpec *spec) {
         .sizeof_arg = sizeof(RedisModuleCommandArg),
     };
     uint64_t key_flags = REDISMODULE_KEY_RO | REDISMODULE_KEY_ACCESS;
-    if (spec->writes) key_flags = REDISMODULE_KEY_RW | REDISMODULE_KEY_ACCESS | REDISMODULE_KEY_UPDATE;
+    if (spec->writes)
+        key_flags = REDISMODULE_KEY_RW | REDISMODULE_KEY_ACCESS | REDISMODULE_KEY_UPDATE;
     if (spec->adds) key_flags = REDISMODULE_KEY_RW | REDISMODULE_KEY_INSERT;
     RedisModuleCommandKeySpec keys[] = {
         {

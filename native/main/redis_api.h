@@ -129,6 +129,7 @@ typedef struct {
 
 // clang-format off
 #define REDIS_API(X) \
+    X(int, ACLCheckCommandPermissions, RedisModuleUser *, RedisModuleString **, int) \
     X(int, ACLCheckKeyPermissions, RedisModuleUser *, RedisModuleString *, int) \
     X(int, AvoidReplicaTraffic, void) \
     X(RedisModuleBlockedClient *, BlockClient, RedisModuleCtx *, RedisModuleCmdFunc, \
@@ -143,6 +144,7 @@ typedef struct {
       int, int) \
     X(RedisModuleDict *, CreateDict, RedisModuleCtx *) \
     X(RedisModuleString *, CreateString, RedisModuleCtx *, const char *, size_t) \
+    X(RedisModuleString *, CreateStringFromLongLong, RedisModuleCtx *, long long) \
     X(RedisModuleTimerID, CreateTimer, RedisModuleCtx *, long long, RedisModuleDataFunc, void *) \
     X(unsigned long long, DbSize, RedisModuleCtx *) \
     X(int, DictDelC, RedisModuleDict *, const void *, size_t, void *) \
@@ -159,6 +161,7 @@ typedef struct {
     X(void, FreeClusterNodesList, char **) \
     X(void, FreeModuleUser, RedisModuleUser *) \
     X(void, FreeServerInfo, RedisModuleCtx *, RedisModuleServerInfo *) \
+    X(void, FreeThreadSafeContext, RedisModuleCtx *) \
     X(void, FreeString, RedisModuleCtx *, RedisModuleString *) \
     X(RedisModuleBlockedClient *, GetBlockedClientHandle, RedisModuleCtx *) \
     X(void *, GetBlockedClientPrivateData, RedisModuleCtx *) \
@@ -174,6 +177,7 @@ typedef struct {
     X(void, GetRandomHexChars, char *, size_t) \
     X(int, GetSelectedDb, RedisModuleCtx *) \
     X(RedisModuleServerInfo *, GetServerInfo, RedisModuleCtx *, const char *) \
+    X(RedisModuleCtx *, GetThreadSafeContext, RedisModuleBlockedClient *) \
     X(RedisModuleString *, HoldString, RedisModuleCtx *, RedisModuleString *) \
     X(int, InfoAddFieldCString, RedisModuleInfoCtx *, const char *, const char *) \
     X(int, InfoAddFieldLongLong, RedisModuleInfoCtx *, const char *, long long) \
@@ -209,6 +213,7 @@ typedef struct {
     X(int, StopTimer, RedisModuleCtx *, RedisModuleTimerID, void **) \
     X(const char *, StringPtrLen, const RedisModuleString *, size_t *) \
     X(int, StringToDouble, const RedisModuleString *, double *) \
+    X(int, StringToLongLong, const RedisModuleString *, long long *) \
     X(int, SubscribeToServerEvent, RedisModuleCtx *, RedisModuleEvent, RedisModuleEventFunc) \
     X(int, UnblockClient, RedisModuleBlockedClient *, void *)
 // clang-format on

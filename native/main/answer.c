@@ -1,0 +1,208 @@
+#include "main/answer.h"
+
+#include <stdio.h>
+
+#include "main/text.h"
+
+enum { ROW_LENGTH = 7 };
+
+Answer answer_of_error(const char *error, size_t calls) {
+    Answer answer = {0};
+    for (size_t i = 0; i < calls; i++) {
+        wire_put_uint(&answer.made, ANSWER_ERROR, 1);
+        wire_put_string(&answer.made, word_of(error));
+    }
+    answer.script.rest = buffer_bytes(&answer.made);
+    return answer;
+}
+
+void answer_free(Answer *answer) {
+    if (answer->reply) RedisModule_FreeCallReply(answer->reply);
+    buffer_free(&answer->made);
+}
+
+int answer_kind(const Answer *answer) {
+    return answer->script.rest.length ? answer->script.rest.data[0] : 0;
+}
+
+static uint64_t number(Answer *answer, size_t width) {
+    return wire_get_uint(&answer->script, width);
+}
+
+Bytes answer_text(Answer *answer) {
+    number(answer, 1);
+    return wire_get_string(&answer->script);
+}
+
+WaitPlan answer_wait_plan(Answer *answer) {
+    WaitPlan plan;
+    number(answer, 1);
+    plan.count = number(answer, 2);
+    plan.timeout_milliseconds = number(answer, 6);
+    plan.watched = number(answer, 2);
+    plan.worker = wire_get_string(&answer->script);
+    return plan;
+}
+
+JobsHead answer_jobs_head(Answer *answer) {
+    JobsHead head;
+    number(answer, 1);
+    head.lease = wire_get_raw(&answer->script, number(answer, 1));
+    head.count = number(answer, 2);
+    return head;
+}
+
+JobRun answer_job_run(Answer *answer) {
+    JobRun run;
+    run.first_id = number(answer, 7);
+    run.count = number(answer, 2);
+    run.skip = number(answer, 2);
+    run.ttr_milliseconds = number(answer, 6);
+    run.reserves = number(answer, 5);
+    run.attempt = number(answer, 5);
+    /* A damaged script from another shard must still make progress. */
+    if (run.count == 0) run.count = 1;
+    return run;
+}
+
+static void reply_bytes(RedisModuleCtx *ctx, Bytes bytes) {
+    RedisModule_ReplyWithStringBuffer(ctx, bytes.data, bytes.length);
+}
+
+static void reply_body(RedisModuleCtx *ctx, Answer *answer, size_t skip) {
+    Bytes stored = answer->reply ? bytes_of_reply(RedisModule_CallReplyArrayElement(
+                                       answer->reply, answer->bodies_used++))
+                                 : wire_get_string(&answer->wire_bodies);
+    if (skip > stored.length) skip = stored.length;
+    reply_bytes(ctx, (Bytes){stored.data + skip, stored.length - skip});
+}
+
+static void reply_duration(RedisModuleCtx *ctx, uint64_t milliseconds) {
+    if (milliseconds % 1000 == 0) {
+        RedisModule_ReplyWithLongLong(ctx, (long long)(milliseconds / 1000));
+        return;
+    }
+    char text[32];
+    size_t length =
+        snprintf(text, sizeof text, "%llu.%03u", (unsigned long long)milliseconds / 1000,
+                 (unsigned)(milliseconds % 1000));
+    while (text[length - 1] == '0')
+        length--;
+    reply_bytes(ctx, (Bytes){text, length});
+}
+
+void answer_reply_rows(RedisModuleCtx *ctx, Answer *answer, JobsHead head, Bytes tube) {
+    for (size_t left = head.count; left > 0;) {
+        JobRun run = answer_job_run(answer);
+        for (size_t i = 0; i < run.count && left > 0; i++, left--) {
+            RedisModule_ReplyWithArray(ctx, ROW_LENGTH);
+            reply_bytes(ctx, tube);
+            RedisModule_ReplyWithLongLong(ctx, (long long)(run.first_id + i));
+            reply_bytes(ctx, head.lease);
+            reply_body(ctx, answer, run.skip);
+            reply_duration(ctx, run.ttr_milliseconds);
+            RedisModule_ReplyWithLongLong(ctx, (long long)run.reserves);
+            RedisModule_ReplyWithLongLong(ctx, (long long)run.attempt);
+        }
+    }
+}
+
+static void reply_line(RedisModuleCtx *ctx, Bytes text,
+                       int (*reply)(RedisModuleCtx *, const char *)) {
+    char line[1024];
+    (void)snprintf(line, sizeof line, "%.*s", (int)(text.length % INT32_MAX), text.data);
+    line[strcspn(line, "\r\n")] = '\0';
+    reply(ctx, line);
+}
+
+static void reply_range(RedisModuleCtx *ctx, Answer *answer) {
+    uint64_t first = number(answer, 7), count = number(answer, 2);
+    RedisModule_ReplyWithArray(ctx, (long)count);
+    for (uint64_t i = 0; i < count; i++)
+        RedisModule_ReplyWithLongLong(ctx, (long long)(first + i));
+}
+
+static void reply_flags(RedisModuleCtx *ctx, Bytes digits) {
+    RedisModule_ReplyWithArray(ctx, (long)digits.length);
+    for (size_t i = 0; i < digits.length; i++)
+        RedisModule_ReplyWithLongLong(ctx, digits.data[i] == '1');
+}
+
+/* Replies with one step of a script. Returns how many further steps it contains. */
+static uint64_t play_step(RedisModuleCtx *ctx, Answer *answer, Bytes tube) {
+    int kind = answer_kind(answer);
+    if (kind == ANSWER_JOBS || kind == 'J') {
+        JobsHead head = answer_jobs_head(answer);
+        if (kind == ANSWER_JOBS || head.count != 1)
+            RedisModule_ReplyWithArray(ctx, (long)head.count);
+        answer_reply_rows(ctx, answer, head, tube);
+        return 0;
+    }
+    uint64_t items = 0;
+    switch (number(answer, 1)) {
+    case 'i':
+        RedisModule_ReplyWithLongLong(ctx, (long long)number(answer, 7));
+        break;
+    case 'd':
+        reply_duration(ctx, number(answer, 7));
+        break;
+    case 'n':
+        RedisModule_ReplyWithNull(ctx);
+        break;
+    case 'x':
+        reply_body(ctx, answer, 0);
+        break;
+    case 'r':
+        reply_range(ctx, answer);
+        break;
+    case 'f':
+        reply_flags(ctx, wire_get_string(&answer->script));
+        break;
+    case ANSWER_BYTES:
+        reply_bytes(ctx, wire_get_string(&answer->script));
+        break;
+    case 's':
+        reply_line(ctx, wire_get_string(&answer->script), RedisModule_ReplyWithSimpleString);
+        break;
+    case ANSWER_ERROR:
+        reply_line(ctx, wire_get_string(&answer->script), RedisModule_ReplyWithError);
+        break;
+    case 'a':
+        items = number(answer, 2);
+        RedisModule_ReplyWithArray(ctx, (long)items);
+        break;
+    case 'm':
+        items = 2 * number(answer, 2);
+        RedisModule_ReplyWithMap(ctx, (long)(items / 2));
+        break;
+    default:
+        RedisModule_ReplyWithError(ctx, "ERR the job library gave a reply that cannot be read");
+    }
+    return items;
+}
+
+void answer_reply(RedisModuleCtx *ctx, Answer *answer, Bytes tube) {
+    for (uint64_t steps = 1; steps > 0; steps--)
+        steps += play_step(ctx, answer, tube);
+}
+
+void answer_write(const Answer *answer, Buffer *buffer) {
+    /* The last element of an array from Lua is the script. */
+    bool has_bodies =
+        answer->reply && RedisModule_CallReplyType(answer->reply) == REDISMODULE_REPLY_ARRAY;
+    size_t bodies = has_bodies ? RedisModule_CallReplyLength(answer->reply) - 1 : 0;
+    wire_put_string(buffer, answer->script.rest);
+    wire_put_uint(buffer, bodies, 2);
+    for (size_t i = 0; i < bodies; i++)
+        wire_put_string(buffer,
+                        bytes_of_reply(RedisModule_CallReplyArrayElement(answer->reply, i)));
+}
+
+Answer answer_read(Reader *reader) {
+    Answer answer = {.script.rest = wire_get_string(reader)};
+    uint64_t bodies = wire_get_uint(reader, 2);
+    answer.wire_bodies = *reader;
+    while (bodies--)
+        wire_get_string(reader);
+    return answer;
+}

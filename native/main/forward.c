@@ -1,0 +1,67 @@
+#include "main/forward.h"
+
+#include <stdio.h>
+
+#include "main/commands.h"
+#include "main/crowd.h"
+#include "main/relay.h"
+#include "main/reserve.h"
+#include "main/settings.h"
+#include "main/shards.h"
+#include "main/text.h"
+
+const char *forward_check_size(RedisModuleString *tube, const Call *call) {
+    static char error[128];
+    if (call->count > SPEC_MAX_WORDS) {
+        (void)snprintf(error, sizeof error,
+                       "TOOBIG %zu arguments; a command takes at most %d jobs or tubes",
+                       call->count, SPEC_MAX_BATCH);
+        return error;
+    }
+    size_t longest = bytes_of(tube).length;
+    for (size_t i = 0; i < call->count; i++) {
+        size_t length = bytes_of(call->words[i]).length;
+        if (length > longest) longest = length;
+    }
+    if (longest <= (size_t)settings.max_body_size || longest <= SPEC_MAX_FAILURE_TEXT) return NULL;
+    (void)snprintf(error, sizeof error,
+                   "TOOBIG an argument has %zu bytes; the limit for a body is %lld", longest,
+                   settings.max_body_size);
+    return error;
+}
+
+bool forward_refuse_if_lost(RedisModuleCtx *ctx) {
+    if (shards_membership() != MEMBERSHIP_LOST) return false;
+    RedisModule_ReplyWithError(ctx, "ERRCLUSTER this server is one of several shards and has lost "
+                                    "its topology: send CLUSTERSET");
+    return true;
+}
+
+void command_forward(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleString **argv,
+                     int argc) {
+    RedisModuleString *tube = argv[1];
+    Call call = {command->op, argv + 2, argc - 2};
+    const char *error = forward_check_size(tube, &call);
+    if (error) {
+        RedisModule_ReplyWithError(ctx, error);
+        return;
+    }
+    if (forward_refuse_if_lost(ctx)) return;
+
+    Waiting waiting = command->writes && can_block(ctx) ? WAIT_IF_NEEDED : WAIT_NEVER;
+    if (shards_membership() == MEMBERSHIP_JOINED && !tubes_is_local(bytes_of(tube))) {
+        if (call.op != OP_RESERVE) {
+            relay_call(ctx, tube, &call);
+            return;
+        }
+        waiting = WAIT_ALWAYS;
+    }
+    if (waiting == WAIT_IF_NEEDED && crowd_admit(ctx, tube, &call)) return;
+
+    Answer answer = tubes_call(ctx, tube, &call, 1, command->writes, waiting);
+    if (answer_kind(&answer) == ANSWER_WAIT)
+        reserve_for_caller(ctx, answer_wait_plan(&answer), argv, argc);
+    else
+        answer_reply(ctx, &answer, bytes_of(tube));
+    answer_free(&answer);
+}

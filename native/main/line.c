@@ -1,0 +1,213 @@
+#include "main/line.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "generated.h"
+#include "main/haul.h"
+#include "main/text.h"
+
+/* How often one reply may change tube or priority. It bounds the time that a turn takes. */
+enum { MOST_PORTIONS = 100 };
+
+struct Seat {
+    Waiter *waiter;
+    Tube *tube;
+    Offer offer;
+    TAILQ_ENTRY(Seat) link;
+};
+
+struct Waiter {
+    Wish wish; /* Without its tubes, and with its own copy of the worker. */
+    Task first_turn;
+    bool looked; /* Whether it has asked all its tubes. Since then, `has_work` tells of changes. */
+    WaiterDone *done;
+    void *owner;
+    size_t seat_count;
+    Seat seats[];
+};
+
+static char last_error[1024];
+
+bool offer_precedes(const Offer *offer, const Offer *other) {
+    return offer->exists && (!other->exists || memcmp(offer->rank, other->rank, OFFER_LENGTH) < 0);
+}
+
+uint32_t offer_priority(const Offer *offer) {
+    Reader rank = {.rest = {(const char *)offer->rank, OFFER_LENGTH}};
+    return offer->exists ? (uint32_t)wire_get_uint(&rank, 4) : UINT32_MAX;
+}
+
+/* Frees the answer, and returns its error or NULL. */
+static const char *finish_step(Answer *answer) {
+    bool failed = answer_kind(answer) == ANSWER_ERROR;
+    if (failed) {
+        Bytes text = answer_text(answer);
+        (void)snprintf(last_error, sizeof last_error, "%.*s", (int)text.length, text.data);
+    }
+    answer_free(answer);
+    return failed ? last_error : NULL;
+}
+
+static const char *ask_offer(RedisModuleCtx *ctx, RedisModuleString *tube, Offer *offer) {
+    Answer answer = tubes_step(ctx, tube, OP_OFFER, NULL, 0);
+    Bytes rank = answer_kind(&answer) == ANSWER_BYTES ? answer_text(&answer) : (Bytes){0};
+    offer->exists = rank.length == OFFER_LENGTH;
+    if (offer->exists) memcpy(offer->rank, rank.data, OFFER_LENGTH);
+    return finish_step(&answer);
+}
+
+const char *line_best_offer(RedisModuleCtx *ctx, Bytes tubes, Offer *best) {
+    const char *error = NULL;
+    *best = (Offer){0};
+    for (Reader reader = {.rest = tubes}; reader.rest.length > 0 && !reader.failed;) {
+        RedisModuleString *tube = string_of(wire_get_string(&reader));
+        Offer offer;
+        const char *refusal = ask_offer(ctx, tube, &offer);
+        if (refusal) error = refusal;
+        if (offer_precedes(&offer, best)) *best = offer;
+        string_free(tube);
+    }
+    return best->exists ? NULL : error;
+}
+
+static const char *take(RedisModuleCtx *ctx, Seat *seat, uint32_t least_urgent, unsigned *wanted,
+                        Buffer *haul) {
+    Buffer terms = {0};
+    wire_put_uint(&terms, *wanted, 2);
+    wire_put_uint(&terms, least_urgent, 4);
+    wire_put_uint(&terms, haul->length, 4);
+    wire_put_string(&terms, seat->waiter->wish.worker);
+    RedisModuleString *word = string_of(buffer_bytes(&terms));
+    Answer answer = tubes_step(ctx, seat->tube->name, OP_TAKE, &word, 1);
+    if (answer_kind(&answer) == ANSWER_JOBS)
+        *wanted -= haul_add(haul, bytes_of(seat->tube->name), &answer);
+    string_free(word);
+    buffer_free(&terms);
+    return finish_step(&answer);
+}
+
+/* Fills in the seats' offers. A lone candidate is not asked, as there is nothing to compare. */
+static const char *gather_offers(RedisModuleCtx *ctx, Waiter *waiter) {
+    const char *error = NULL;
+    size_t candidates = 0;
+    for (size_t i = 0; i < waiter->seat_count; i++) {
+        Seat *seat = &waiter->seats[i];
+        seat->offer = (Offer){.exists = !waiter->looked || seat->tube->has_work};
+        candidates += seat->offer.exists;
+    }
+    for (size_t i = 0; i < waiter->seat_count && candidates > 1; i++) {
+        Seat *seat = &waiter->seats[i];
+        const char *refusal =
+            seat->offer.exists ? ask_offer(ctx, seat->tube->name, &seat->offer) : NULL;
+        if (refusal) error = refusal;
+    }
+    waiter->looked = true;
+    return error;
+}
+
+static Seat *best_seat(Waiter *waiter, Offer *runner_up) {
+    Seat *best = NULL;
+    *runner_up = (Offer){0};
+    for (size_t i = 0; i < waiter->seat_count; i++) {
+        Seat *seat = &waiter->seats[i];
+        if (best ? offer_precedes(&seat->offer, &best->offer) : seat->offer.exists) {
+            if (best) *runner_up = best->offer;
+            best = seat;
+        } else if (offer_precedes(&seat->offer, runner_up)) {
+            *runner_up = seat->offer;
+        }
+    }
+    return best;
+}
+
+static const char *collect(RedisModuleCtx *ctx, Waiter *waiter, Buffer *haul) {
+    const char *error = gather_offers(ctx, waiter);
+    unsigned wanted = waiter->wish.count;
+    for (int portions = 0; portions < MOST_PORTIONS; portions++) {
+        Offer runner_up;
+        Seat *seat = best_seat(waiter, &runner_up);
+        if (!seat) break;
+        uint32_t least_urgent = offer_priority(&runner_up);
+        if (least_urgent > waiter->wish.least_urgent) least_urgent = waiter->wish.least_urgent;
+        unsigned before = wanted;
+        const char *refusal = take(ctx, seat, least_urgent, &wanted, haul);
+        if (refusal) return refusal;
+        if (wanted == 0 || wanted == before || !runner_up.exists) break;
+        seat->offer.exists = false;
+        if (seat->tube->has_work) ask_offer(ctx, seat->tube->name, &seat->offer);
+    }
+    return error;
+}
+
+static void take_turn(RedisModuleCtx *ctx, Waiter *waiter) {
+    Buffer haul = {0};
+    pump_cancel(&waiter->first_turn);
+    const char *error = collect(ctx, waiter, &haul);
+    if (haul.length == 0 && !error && !waiter->wish.once) return;
+    WaiterDone *done = waiter->done;
+    void *owner = waiter->owner;
+    line_leave(waiter);
+    done(ctx, owner, haul, haul.length ? NULL : error);
+}
+
+static void serve(RedisModuleCtx *ctx, void *owner) {
+    Tube *tube = owner;
+    if (!tube->has_work || tube->waiting == 0) return;
+    /* Planned first: the turn may be the end of the tube's entry, which cancels this. */
+    pump_soon(&tube->serve);
+    take_turn(ctx, TAILQ_FIRST(&tube->line)->waiter);
+}
+
+static void take_first_turn(RedisModuleCtx *ctx, void *owner) {
+    Waiter *waiter = owner;
+    for (size_t i = 0; i < waiter->seat_count; i++) {
+        Tube *tube = waiter->seats[i].tube;
+        if (tube->has_work && tube->serve.list && TAILQ_FIRST(&tube->line)->waiter != waiter) {
+            pump_soon(&waiter->first_turn);
+            return;
+        }
+    }
+    take_turn(ctx, waiter);
+}
+
+void line_push_ahead(RedisModuleCtx *ctx, Waiter *waiter) {
+    take_turn(ctx, waiter);
+}
+
+Waiter *line_join(const Wish *wish, WaiterDone *done, void *owner) {
+    size_t names = wire_count_strings(wish->tubes);
+    Waiter *waiter = allocate(sizeof *waiter + names * sizeof(Seat));
+    waiter->wish = *wish;
+    waiter->wish.tubes = (Bytes){0};
+    waiter->wish.worker.data = copy_bytes(wish->worker.data, wish->worker.length);
+    waiter->done = done;
+    waiter->owner = owner;
+    waiter->first_turn =
+        (Task){.run = take_first_turn, .owner = waiter, .db = wish->db, .writes = true};
+    for (Reader reader = {.rest = wish->tubes}; names > 0; names--) {
+        Tube *tube = tubes_get(wish->db, wire_get_string(&reader));
+        Seat *last = TAILQ_LAST(&tube->line, SeatList);
+        if (last && last->waiter == waiter) continue;
+        Seat *seat = &waiter->seats[waiter->seat_count++];
+        *seat = (Seat){.waiter = waiter, .tube = tube};
+        TAILQ_INSERT_TAIL(&tube->line, seat, link);
+        tube->waiting++;
+        tube->serve.run = serve;
+    }
+    pump_soon(&waiter->first_turn);
+    return waiter;
+}
+
+void line_leave(Waiter *waiter) {
+    pump_cancel(&waiter->first_turn);
+    for (size_t i = 0; i < waiter->seat_count; i++) {
+        Tube *tube = waiter->seats[i].tube;
+        TAILQ_REMOVE(&tube->line, &waiter->seats[i], link);
+        tube->waiting--;
+        tubes_release_if_idle(tube);
+    }
+    free((void *)waiter->wish.worker.data);
+    free(waiter);
+}

@@ -1,0 +1,37 @@
+/* Lines of waiters for this server's tubes, served first come, first served. */
+#pragma once
+
+#include "main/tubes.h"
+
+enum { OFFER_LENGTH = 11 };
+
+/* A tube's next job, as bytes that sort the most urgent, then the oldest, first. */
+typedef struct {
+    bool exists;
+    unsigned char rank[OFFER_LENGTH];
+} Offer;
+
+typedef struct {
+    int db;
+    Bytes tubes; /* Wire strings. */
+    unsigned count;
+    uint32_t least_urgent; /* The highest priority number to take. */
+    Bytes worker;
+    bool once; /* Leave the line after one turn, even with nothing. */
+} Wish;
+
+typedef struct Waiter Waiter;
+
+/* Runs once, after the waiter has left the line and been freed, and takes the buffer. The haul is
+ * empty if there is an error, or if `once` found nothing. */
+typedef void WaiterDone(RedisModuleCtx *ctx, void *owner, Buffer haul, const char *error);
+
+Waiter *line_join(const Wish *wish, WaiterDone *done, void *owner);
+void line_leave(Waiter *waiter);
+/* Takes a waiter's turn at once, ahead of the line. For a client that cannot be blocked. */
+void line_push_ahead(RedisModuleCtx *ctx, Waiter *waiter);
+
+/* The best offer of some tubes. Returns an error reply that lasts until the next call, or NULL. */
+const char *line_best_offer(RedisModuleCtx *ctx, Bytes tubes, Offer *best);
+bool offer_precedes(const Offer *offer, const Offer *other);
+uint32_t offer_priority(const Offer *offer);

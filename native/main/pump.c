@@ -1,0 +1,139 @@
+#include "main/pump.h"
+
+#include <time.h>
+
+enum { SLICE_MICROSECONDS = 1000, PAUSE_CHECK_MILLISECONDS = 10 };
+
+static TaskList urgent = TAILQ_HEAD_INITIALIZER(urgent);
+static TaskList queued = TAILQ_HEAD_INITIALIZER(queued);
+static TaskList paused = TAILQ_HEAD_INITIALIZER(paused);
+
+static RedisModuleCtx *timer_context;
+static bool armed, running, turn_ending, poked;
+static uint64_t turn = 1, slice_turn, slice_used;
+
+uint64_t clock_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+static void do_nothing(void *data) {
+    (void)data;
+}
+
+static RedisModuleTimerID start_timer(long long milliseconds, RedisModuleDataFunc fire,
+                                      void *data) {
+    /* Redis 7.0 has already chosen how long to sleep by the time a turn is ending. */
+    if (turn_ending && !poked) poked = !RedisModule_EventLoopAddOneShot(do_nothing, NULL);
+    return RedisModule_CreateTimer(timer_context, milliseconds, fire, data);
+}
+
+static void on_pump_timer(RedisModuleCtx *ctx, void *data) {
+    (void)data;
+    armed = false;
+    pump_run(ctx);
+}
+
+static void arm(void) {
+    if (armed || running) return;
+    armed = true;
+    start_timer(0, on_pump_timer, NULL);
+}
+
+static void append(TaskList *list, Task *task) {
+    task->list = list;
+    TAILQ_INSERT_TAIL(list, task, link);
+}
+
+static void enqueue(Task *task) {
+    append(task->urgent ? &urgent : &queued, task);
+}
+
+void pump_cancel(Task *task) {
+    if (task->list) TAILQ_REMOVE(task->list, task, link);
+    if (task->timer) RedisModule_StopTimer(timer_context, task->timer, NULL);
+    task->list = NULL;
+    task->timer = 0;
+}
+
+void pump_soon(Task *task) {
+    if (task->list) return;
+    pump_cancel(task);
+    enqueue(task);
+    arm();
+}
+
+static void on_task_timer(RedisModuleCtx *ctx, void *data) {
+    Task *task = data;
+    task->timer = 0;
+    enqueue(task);
+    pump_run(ctx);
+}
+
+void pump_after(Task *task, long long milliseconds) {
+    if (task->list) return;
+    pump_cancel(task);
+    task->timer = start_timer(milliseconds, on_task_timer, task);
+}
+
+/* Redis has no event for the end of a pause. */
+static void check_pause(RedisModuleCtx *ctx, void *owner) {
+    (void)ctx;
+    if (RedisModule_AvoidReplicaTraffic()) {
+        if (!TAILQ_EMPTY(&paused)) pump_after(owner, PAUSE_CHECK_MILLISECONDS);
+        return;
+    }
+    for (Task *task; (task = TAILQ_FIRST(&paused));) {
+        pump_cancel(task);
+        enqueue(task);
+    }
+}
+
+static void run_first(RedisModuleCtx *ctx, TaskList *list) {
+    static Task pause_check = {.run = check_pause, .owner = &pause_check};
+    Task *task = TAILQ_FIRST(list);
+    pump_cancel(task);
+    if (task->writes && RedisModule_AvoidReplicaTraffic()) {
+        append(&paused, task);
+        if (!pause_check.timer) pump_after(&pause_check, PAUSE_CHECK_MILLISECONDS);
+        return;
+    }
+    RedisModule_SelectDb(ctx, task->db);
+    task->run(ctx, task->owner);
+}
+
+void pump_run(RedisModuleCtx *ctx) {
+    if (running) return;
+    running = true;
+    /* Many timers can fire in one turn, so they share one slice. */
+    if (slice_turn != turn) slice_used = 0;
+    slice_turn = turn;
+    for (;;) {
+        while (!TAILQ_EMPTY(&urgent))
+            run_first(ctx, &urgent);
+        if (TAILQ_EMPTY(&queued) || slice_used >= SLICE_MICROSECONDS) break;
+        uint64_t start = clock_now();
+        run_first(ctx, &queued);
+        slice_used += clock_now() - start;
+    }
+    running = false;
+    if (!TAILQ_EMPTY(&queued)) arm();
+}
+
+uint64_t pump_turn(void) {
+    return turn_ending ? 0 : turn;
+}
+
+static void on_event_loop(RedisModuleCtx *ctx, RedisModuleEvent event, uint64_t phase, void *data) {
+    (void)ctx, (void)event, (void)data;
+    turn_ending = phase == REDISMODULE_EVENTLOOP_BEFORE_SLEEP;
+    poked = false;
+    if (!turn_ending) turn++;
+}
+
+int pump_start(RedisModuleCtx *ctx) {
+    timer_context = RedisModule_GetDetachedThreadSafeContext(ctx);
+    RedisModuleEvent event_loop = {REDISMODULE_EVENT_EVENTLOOP, 1};
+    return RedisModule_SubscribeToServerEvent(ctx, event_loop, on_event_loop);
+}

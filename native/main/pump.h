@@ -1,0 +1,41 @@
+/* Work that runs on Redis's thread but outside any command, from a timer. Only there may FCALL
+ * cross slots. Tasks run in order, about a millisecond's worth at a time. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/queue.h>
+
+#include "main/redis_api.h"
+
+typedef struct Task Task;
+typedef void TaskFunction(RedisModuleCtx *ctx, void *owner);
+typedef TAILQ_HEAD(TaskList, Task) TaskList;
+
+struct Task {
+    TaskFunction *run;
+    void *owner;
+    int db;
+    bool writes; /* Held back while writes are paused, when a write would abort Redis. */
+    bool urgent; /* A client's own command: runs in this turn of the event loop. */
+    /* The pump's. */
+    TaskList *list;
+    RedisModuleTimerID timer;
+    TAILQ_ENTRY(Task) link;
+};
+
+int pump_start(RedisModuleCtx *ctx);
+
+/* Both replace whatever was planned for the task, except that a queued task keeps its place. A
+ * task may plan itself again, or free itself, while it runs. */
+void pump_soon(Task *task);
+void pump_after(Task *task, long long milliseconds);
+void pump_cancel(Task *task);
+
+/* Runs queued tasks at once. For other timer callbacks: a new timer would cost them 1 ms. */
+void pump_run(RedisModuleCtx *ctx);
+
+/* Counts turns of the event loop. It is 0 while a turn is ending and its timers have fired. */
+uint64_t pump_turn(void);
+
+/* Microseconds since the epoch. */
+uint64_t clock_now(void);

@@ -1,0 +1,139 @@
+#include "main/reserve.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/slot.h"
+#include "generated.h"
+#include "main/access.h"
+#include "main/haul.h"
+#include "main/hunt.h"
+#include "main/shards.h"
+#include "main/text.h"
+
+typedef struct {
+    Blocked client;
+    Hunt *hunt;
+} Reservation;
+
+static RedisModuleDict *reservations; /* By blocked-client handle. */
+
+void reserve_start(void) {
+    reservations = RedisModule_CreateDict(NULL);
+    hunt_start();
+}
+
+size_t reserve_waiting_clients(void) {
+    return RedisModule_DictSize(reservations);
+}
+
+static Reservation *remove_reservation(RedisModuleBlockedClient *handle) {
+    Reservation *reservation = NULL;
+    RedisModule_DictDelC(reservations, &handle, sizeof(void *), &reservation);
+    return reservation;
+}
+
+static void abandon(RedisModuleCtx *ctx, RedisModuleBlockedClient *handle) {
+    Reservation *reservation = remove_reservation(handle);
+    if (!reservation) return;
+    hunt_cancel(ctx, reservation->hunt);
+    free(reservation);
+    RedisModule_UnblockClient(handle, NULL);
+}
+
+int reserve_on_unblock(RedisModuleCtx *ctx, RedisModuleString **argv, int argc) {
+    (void)argv, (void)argc;
+    abandon(ctx, RedisModule_GetBlockedClientHandle(ctx));
+    return RedisModule_ReplyWithArray(ctx, 0);
+}
+
+static void reply(RedisModuleCtx *ctx, Bytes haul, const char *error) {
+    if (error)
+        RedisModule_ReplyWithError(ctx, error);
+    else
+        haul_reply(ctx, haul);
+}
+
+static bool on_hunt_done(RedisModuleCtx *ctx, void *owner, Bytes haul, const char *error) {
+    Reservation *reservation = owner;
+    Blocked client = reservation->client;
+    free(remove_reservation(client.handle));
+    bool gone = haul.length > 0 && blocked_is_gone(ctx, client);
+    RedisModuleCtx *out = blocked_open_reply(client);
+    reply(out, gone ? (Bytes){0} : haul, error);
+    blocked_end(client, out);
+    return !gone;
+}
+
+static Wish wish_of(int db, WaitPlan plan, const Buffer *tubes) {
+    return (Wish){db, buffer_bytes(tubes), plan.count, UINT32_MAX, plan.worker, true};
+}
+
+static void begin(Blocked client, const Wish *wish, uint64_t timeout_milliseconds) {
+    Reservation *reservation = allocate(sizeof *reservation);
+    reservation->client = client;
+    reservation->hunt = hunt_begin(wish, timeout_milliseconds, on_hunt_done, reservation);
+    RedisModule_DictSetC(reservations, &client.handle, sizeof(void *), reservation);
+    RedisModule_SetDisconnectCallback(client.handle, abandon);
+}
+
+void reserve_for_blocked(Blocked client, int db, WaitPlan plan, Bytes tube) {
+    Buffer tubes = {0};
+    wire_put_string(&tubes, tube);
+    Wish wish = wish_of(db, plan, &tubes);
+    begin(client, &wish, plan.timeout_milliseconds);
+    buffer_free(&tubes);
+}
+
+static void reply_directly(RedisModuleCtx *ctx, void *owner, Buffer haul, const char *error) {
+    (void)owner;
+    reply(ctx, buffer_bytes(&haul), error);
+    buffer_free(&haul);
+}
+
+/* A transaction cannot wait for another shard, and a cluster forbids it a second slot. */
+static void reserve_in_transaction(RedisModuleCtx *ctx, const Wish *wish) {
+    Reader reader = {.rest = wish->tubes};
+    unsigned first_slot = slot_of(wire_get_string(&reader));
+    bool is_cluster = shards_membership() == MEMBERSHIP_CLUSTER, within_reach = true;
+    for (reader.rest = wish->tubes; within_reach && reader.rest.length > 0;) {
+        Bytes tube = wire_get_string(&reader);
+        within_reach = is_cluster ? slot_of(tube) == first_slot : tubes_is_local(tube);
+    }
+    if (within_reach)
+        line_push_ahead(ctx, line_join(wish, reply_directly, NULL));
+    else
+        RedisModule_ReplyWithError(ctx,
+                                   "ERR inside MULTI, RESERVE cannot reach other slots or shards");
+}
+
+static bool check_access(RedisModuleCtx *ctx, RedisModuleString **watched, size_t count) {
+    if (count == 0) return true;
+    RedisModuleString *user = access_caller(ctx);
+    size_t i = 0;
+    while (i < count && access_allows(user, COMMAND_PREFIX "RESERVE", bytes_of(watched[i])))
+        i++;
+    string_free(user);
+    if (i == count) return true;
+    char error[SPEC_MAX_TUBE_NAME + 64];
+    (void)snprintf(error, sizeof error, "NOPERM this user may not reserve from the tube '%s'",
+                   bytes_of(watched[i]).data);
+    RedisModule_ReplyWithError(ctx, error);
+    return false;
+}
+
+void reserve_for_caller(RedisModuleCtx *ctx, WaitPlan plan, RedisModuleString **argv, int argc) {
+    RedisModuleString **watched = argv + argc - plan.watched;
+    if (!check_access(ctx, watched, plan.watched)) return;
+    Buffer tubes = {0};
+    wire_put_string(&tubes, bytes_of(argv[1]));
+    for (size_t i = 0; i < plan.watched; i++)
+        wire_put_string(&tubes, bytes_of(watched[i]));
+    Wish wish = wish_of(RedisModule_GetSelectedDb(ctx), plan, &tubes);
+    if (can_block(ctx))
+        begin(blocked_begin(ctx, reserve_on_unblock), &wish, plan.timeout_milliseconds);
+    else
+        reserve_in_transaction(ctx, &wish);
+    buffer_free(&tubes);
+}

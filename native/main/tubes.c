@@ -1,0 +1,172 @@
+#include "main/tubes.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/slot.h"
+#include "generated.h"
+#include "main/library.h"
+#include "main/settings.h"
+#include "main/shards.h"
+#include "main/text.h"
+
+#define NEVER (UINT64_C(1) << 53)
+
+enum { RETRY_MILLISECONDS = 100, LEASE_TIME_DIGITS = 13 };
+
+static RedisModuleDict *tracked;
+
+void tubes_start(void) {
+    tracked = RedisModule_CreateDict(NULL);
+}
+
+size_t tubes_tracked(void) {
+    return RedisModule_DictSize(tracked);
+}
+
+bool tubes_is_local(Bytes name) {
+    return shards_is_me(shards_owner(slot_of(name)));
+}
+
+/* Lasts until the next call. */
+static Bytes table_key(int db, Bytes name) {
+    static Buffer key;
+    key.length = 0;
+    buffer_append(&key, name.data, name.length);
+    wire_put_uint(&key, db, 4);
+    return buffer_bytes(&key);
+}
+
+static Tube *find(int db, Bytes name) {
+    Bytes key = table_key(db, name);
+    return RedisModule_DictGetC(tracked, key.data, key.length, NULL);
+}
+
+void tubes_release_if_idle(Tube *tube) {
+    if (tube->due != NEVER || tube->waiting > 0) return;
+    Bytes key = table_key(tube->tick.db, bytes_of(tube->name));
+    RedisModule_DictDelC(tracked, key.data, key.length, NULL);
+    pump_cancel(&tube->tick);
+    pump_cancel(&tube->serve);
+    string_free(tube->name);
+    free(tube);
+}
+
+static void tick(RedisModuleCtx *ctx, void *owner) {
+    Tube *tube = owner;
+    RedisModuleString *name = RedisModule_HoldString(NULL, tube->name);
+    int db = tube->tick.db;
+    bool is_primary = !(RedisModule_GetContextFlags(ctx) & REDISMODULE_CTX_REPLICA);
+    tube->due = NEVER;
+    tubes_release_if_idle(tube);
+    if (is_primary) {
+        Answer answer = tubes_step(ctx, name, OP_TICK, NULL, 0);
+        if (answer_kind(&answer) == ANSWER_ERROR && tubes_is_local(bytes_of(name)))
+            tubes_wake_by(db, bytes_of(name), clock_now() + RETRY_MILLISECONDS * UINT64_C(1000));
+        answer_free(&answer);
+    }
+    string_free(name);
+}
+
+Tube *tubes_get(int db, Bytes name) {
+    Tube *tube = find(db, name);
+    if (tube) return tube;
+    tube = allocate(sizeof *tube);
+    tube->name = string_of(name);
+    tube->due = NEVER;
+    tube->tick = (Task){.run = tick, .owner = tube, .db = db, .writes = true};
+    tube->serve = (Task){.owner = tube, .db = db, .writes = true};
+    TAILQ_INIT(&tube->line);
+    Bytes key = table_key(db, name);
+    RedisModule_DictSetC(tracked, key.data, key.length, tube);
+    return tube;
+}
+
+static void wake_by(Tube *tube, uint64_t due) {
+    if (due >= tube->due) return;
+    tube->due = due;
+    uint64_t now = clock_now();
+    if (due <= now)
+        pump_soon(&tube->tick);
+    else
+        pump_after(&tube->tick, (long long)((due - now + 999) / 1000));
+}
+
+void tubes_wake_by(int db, Bytes name, uint64_t due) {
+    if (due < NEVER) wake_by(tubes_get(db, name), due);
+}
+
+static void note_state(Tube *tube, uint64_t due, bool has_work) {
+    tube->has_work = has_work;
+    if (has_work && tube->waiting > 0) pump_soon(&tube->serve);
+    if (due < NEVER) {
+        wake_by(tube, due);
+    } else if (tube->due < NEVER) {
+        tube->due = NEVER;
+        pump_cancel(&tube->tick);
+        tubes_release_if_idle(tube);
+    }
+}
+
+/* This server's run and a time that never repeats in it. */
+static void put_lease_stem(Buffer *buffer, uint64_t now) {
+    static uint64_t last;
+    last = now > last ? now : last + 1;
+    char time[LEASE_TIME_DIGITS];
+    for (int i = 0; i < LEASE_TIME_DIGITS; i++)
+        time[i] = "0123456789abcdef"[last >> (4 * (LEASE_TIME_DIGITS - 1 - i)) & 15];
+    wire_put_uint(buffer, RUN_LENGTH + LEASE_TIME_DIGITS, 1);
+    buffer_append(buffer, settings.run, RUN_LENGTH);
+    buffer_append(buffer, time, sizeof time);
+}
+
+/* The description of the calls that lua/dispatch.lua reads. */
+static RedisModuleString *describe(const Call *calls, size_t count, size_t waiters,
+                                   Waiting waiting) {
+    static Buffer buffer;
+    uint64_t now = clock_now();
+    buffer.length = 0;
+    wire_put_uint(&buffer, now, 7);
+    wire_put_uint(&buffer, waiters, 4);
+    wire_put_uint(&buffer, waiting, 1);
+    put_lease_stem(&buffer, now);
+    for (size_t i = 0; i < count; i++) {
+        wire_put_uint(&buffer, calls[i].op, 1);
+        wire_put_uint(&buffer, calls[i].count, 2);
+    }
+    return string_of(buffer_bytes(&buffer));
+}
+
+Answer tubes_call(RedisModuleCtx *ctx, RedisModuleString *name, const Call *calls, size_t count,
+                  bool writes, Waiting waiting) {
+    static Buffer words;
+    int db = RedisModule_GetSelectedDb(ctx);
+    Tube *tube = find(db, bytes_of(name));
+    RedisModuleString *head[] = {settings_for_lua(ctx),
+                                 describe(calls, count, tube ? tube->waiting : 0, waiting)};
+    words.length = 0;
+    buffer_append(&words, head, sizeof head);
+    for (size_t i = 0; i < count; i++)
+        buffer_append(&words, calls[i].words, calls[i].count * sizeof *head);
+
+    RedisModuleCallReply *reply =
+        library_call(ctx, writes ? FUNCTION_WRITE : FUNCTION_READ, name,
+                     (RedisModuleString **)words.data, words.length / sizeof *head);
+    string_free(head[1]);
+    if (!reply) return answer_of_error(library_error(), count);
+
+    RedisModuleCallReply *last = reply;
+    if (RedisModule_CallReplyType(reply) == REDISMODULE_REPLY_ARRAY)
+        last = RedisModule_CallReplyArrayElement(reply, RedisModule_CallReplyLength(reply) - 1);
+    Answer answer = {.reply = reply, .script.rest = bytes_of_reply(last)};
+    uint64_t due = wire_get_uint(&answer.script, 7);
+    bool has_work = wire_get_uint(&answer.script, 1);
+    if (!tube && due < NEVER) tube = tubes_get(db, bytes_of(name));
+    if (tube) note_state(tube, due, has_work);
+    return answer;
+}
+
+Answer tubes_step(RedisModuleCtx *ctx, RedisModuleString *name, int op, RedisModuleString **words,
+                  size_t count) {
+    return tubes_call(ctx, name, &(Call){op, words, count}, 1, true, WAIT_NEVER);
+}

@@ -1,0 +1,45 @@
+/* The forwarder: runs calls on a tube in Lua. It keeps what Lua says of each tube, so that the tube
+ * is called again when it is due, and its line of waiters is served when it has work. */
+#pragma once
+
+#include "main/answer.h"
+#include "main/pump.h"
+
+typedef struct {
+    int op;
+    RedisModuleString **words; /* What follows the tube. */
+    size_t count;
+} Call;
+
+/* What Lua may do with a RESERVE. */
+typedef enum { WAIT_NEVER, WAIT_IF_NEEDED, WAIT_ALWAYS } Waiting;
+
+typedef struct Seat Seat;
+
+/* Exists while the tube has a time to wake at, or somebody in line. */
+typedef struct {
+    RedisModuleString *name;
+    uint64_t due;
+    Task tick;
+    bool has_work;
+    Task serve; /* Planned when the tube has work and a line. line.c says what it does. */
+    TAILQ_HEAD(SeatList, Seat) line;
+    size_t waiting;
+} Tube;
+
+/* The caller frees the answer. */
+Answer tubes_call(RedisModuleCtx *ctx, RedisModuleString *name, const Call *calls, size_t count,
+                  bool writes, Waiting waiting);
+/* One write that cannot wait. */
+Answer tubes_step(RedisModuleCtx *ctx, RedisModuleString *name, int op, RedisModuleString **words,
+                  size_t count);
+
+Tube *tubes_get(int db, Bytes name);
+void tubes_release_if_idle(Tube *tube);
+void tubes_wake_by(int db, Bytes name, uint64_t due);
+
+/* Whether this server serves the tube, as far as its topology tells. */
+bool tubes_is_local(Bytes name);
+
+size_t tubes_tracked(void);
+void tubes_start(void);

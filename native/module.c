@@ -1,0 +1,78 @@
+/* Loads the module and wires its parts together. */
+#include "main/census.h"
+#include "main/commands.h"
+#include "main/hunt.h"
+#include "main/library.h"
+#include "main/recovery.h"
+#include "main/relay.h"
+#include "main/reserve.h"
+#include "main/settings.h"
+#include "main/shards.h"
+
+/* Valkey moves slots atomically only if every module declares that it copes. */
+enum { OPTION_ATOMIC_SLOT_MIGRATION = 1 << 5 };
+
+static void add_info(RedisModuleInfoCtx *info, int for_crash_report) {
+    (void)for_crash_report;
+    RedisModule_InfoAddSection(info, "");
+    RedisModule_InfoAddFieldLongLong(info, "version", MODULE_VERSION);
+    RedisModule_InfoAddFieldLongLong(info, "format_version", SPEC_FORMAT_VERSION);
+    RedisModule_InfoAddFieldCString(info, "function_prefix", library_prefix);
+    RedisModule_InfoAddFieldLongLong(info, "waiting_clients", (long long)reserve_waiting_clients());
+    RedisModule_InfoAddFieldLongLong(info, "tracked_tubes", (long long)tubes_tracked());
+    shards_add_info(info);
+}
+
+static void on_topology_change(RedisModuleCtx *ctx) {
+    hunt_reconsider_all();
+    recover_timers_of_new_slots();
+    pump_run(ctx);
+}
+
+static void on_server_event(RedisModuleCtx *ctx, RedisModuleEvent event, uint64_t phase,
+                            void *data) {
+    (void)ctx, (void)data;
+    if (event.id == REDISMODULE_EVENT_CONFIG) {
+        settings_changed();
+    } else if (event.id != REDISMODULE_EVENT_LOADING || phase == REDISMODULE_LOADING_ENDED) {
+        /* The data is no longer what this server last wrote, or it may no longer write. */
+        settings_new_run();
+        hunt_reconsider_all();
+        recover_timers();
+    }
+}
+
+static int subscribe(RedisModuleCtx *ctx) {
+    static const uint64_t events[] = {REDISMODULE_EVENT_CONFIG, REDISMODULE_EVENT_LOADING,
+                                      REDISMODULE_EVENT_ROLE_CHANGED, REDISMODULE_EVENT_SWAPDB};
+    for (size_t i = 0; i < sizeof events / sizeof *events; i++)
+        if (RedisModule_SubscribeToServerEvent(ctx, (RedisModuleEvent){events[i], 1},
+                                               on_server_event))
+            return REDISMODULE_ERR;
+    return REDISMODULE_OK;
+}
+
+__attribute__((visibility("default"))) int RedisModule_OnLoad(RedisModuleCtx *ctx) {
+    const char *missing = redis_api_resolve(ctx);
+    if (missing) {
+        RedisModule_Log(NULL, "warning", MODULE_NAME " needs Redis 7.0 or later: no %s", missing);
+        return REDISMODULE_ERR;
+    }
+    if (RedisModule_IsModuleNameBusy(MODULE_NAME)) return REDISMODULE_ERR;
+    RedisModule_SetModuleAttribs(ctx, MODULE_NAME, MODULE_VERSION, 1);
+    RedisModule_SetModuleOptions(ctx, OPTION_ATOMIC_SLOT_MIGRATION);
+    if (commands_register(ctx) || settings_register(ctx) || pump_start(ctx) || shards_start(ctx) ||
+        RedisModule_LoadConfigs(ctx) || RedisModule_RegisterInfoFunc(ctx, add_info) ||
+        subscribe(ctx)) {
+        shards_abort(ctx);
+        return REDISMODULE_ERR;
+    }
+    library_start();
+    tubes_start();
+    reserve_start();
+    relay_start();
+    census_start();
+    shards_on_change(on_topology_change);
+    recover_timers();
+    return REDISMODULE_OK;
+}
