@@ -1,0 +1,137 @@
+import threading
+
+import pytest
+from redis.crc import key_slot
+
+import pyctl
+from tests.apps.client.support import calls, frozen, wait_for_replica, wait_for_waiter
+from tests.support.cluster import Cluster, cluster_command
+from tests.support.servers import Server, wait_until
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_commands_go_straight_to_the_owner(cluster, protocol):
+    tubes = [cluster.tube_on(node) for node in cluster.nodes]
+    with pyctl.Client(f"{cluster.nodes[0].url}?protocol={protocol}") as queue:
+        for tube in tubes:
+            assert queue.put(tube, b"") == queue.reserve(tube).id
+    assert [calls(node, "mymod.put") for node in cluster.nodes] == [(1, 0)] * 3
+
+
+def test_views_and_watches_span_shards(cluster):
+    tubes = [cluster.tube_on(node, "span") for node in cluster.nodes]
+    with pyctl.Client(cluster.nodes[0].url) as queue:
+        ids = [queue.put(tube, b"") for tube in tubes]
+        assert queue.tubes() == sorted(tubes)
+        assert queue.stats()["current-jobs-ready"] == 3
+        assert list(map(queue.find, ids)) == tubes
+        jobs = [queue.reserve(*tubes, timeout=15) for _ in tubes]
+        assert sorted(job.id for job in jobs) == sorted(ids)
+        assert queue.ack(*jobs) == [True] * 3
+
+
+def test_a_put_and_a_waiter_sit_out_a_slot_move(cluster, background):
+    source, target, _ = cluster.nodes
+    tube = cluster.tube_on(source, "moving")
+    move = key_slot(tube.encode()), source, target
+    with pyctl.Client(source.url) as queue:
+        queue.put(tube, b"stays", delay=600)
+        waiter = background(queue.reserve, tube, timeout=30)
+        wait_for_waiter(source)
+        cluster.begin_move(*move)
+        with pytest.raises(pyctl.TryAgainError):
+            pyctl.Client(source.url, deadline=0.1).put(tube, b"refused")
+        asked, _ = calls(target, "asking")
+        put = background(queue.put, tube, b"")
+        wait_until(lambda: calls(target, "asking")[0] > asked)
+        cluster.finish_move(*move)
+        assert put.result(30) == waiter.result(30).id
+        assert queue.stats_tube(tube)["total-jobs"] == 2
+
+
+def test_resharding_under_load_loses_and_repeats_nothing(cluster, background):
+    ids, stop = [], threading.Event()
+
+    def produce():
+        while not stop.is_set() and len(ids) < 50_000:
+            ids.append(queue.put("busy", b""))
+
+    with pyctl.Client(cluster.nodes[0].url) as queue:
+        producer = background(produce)
+        try:
+            for _ in range(4):
+                owner, count = cluster.owner("busy"), len(ids)
+                wait_until(lambda count=count: len(ids) > count + 20 or producer.done())
+                cluster.move("busy", next(node for node in cluster.nodes if node is not owner))
+        finally:
+            stop.set()
+        producer.result(30)
+        assert [job.id for job in queue.reserve_many("busy", count=60_000)] == ids
+
+
+def test_a_user_without_topology_commands_learns_from_moved(cluster):
+    for node in cluster.nodes:
+        rules = ("on", ">secret", "~*", "+mymod.put", "+role")
+        node.redis.execute_command("ACL", "SETUSER", "ann", *rules)
+    seed, tube = cluster.nodes[0], cluster.tube_on(cluster.nodes[2])
+    with pyctl.Client(f"redis://ann:secret@127.0.0.1:{seed.port}") as queue:
+        assert len({queue.put(tube, b"") for _ in range(3)}) == 3
+    assert calls(seed, "mymod.put") == (0, 1)
+
+
+def test_failovers(background):
+    with Cluster(replicas=1) as cluster:
+        pairs = list(zip(cluster.primaries, cluster.replicas, strict=True))
+        for pair in pairs:
+            wait_for_replica(*pair)
+        for node in cluster.nodes:
+            wait_until(lambda n=node: cluster_command(n, "NODES").count(b"slave") == 3)
+        tubes = [cluster.tube_on(primary) for primary, _ in pairs]
+        queue = pyctl.Client(pairs[0][0].url, deadline=60, socket_timeout=1)
+
+        def survives(shard, disturb):
+            tube = tubes[shard]
+            kept = queue.put(tube, b"", delay=600)
+            waiter = background(queue.reserve, tube, timeout=60)
+            wait_for_waiter(pairs[shard][0])
+            disturb()
+            assert queue.put(tube, b"") == waiter.result(60).id
+            assert pairs[shard][1]("PEEK", tube, kept)
+
+        def hand_over():
+            cluster_command(pairs[2][1], "FAILOVER")
+            wait_until(lambda: pairs[2][1].redis.role()[0] == b"master")
+
+        survives(2, hand_over)
+        survives(0, pairs[0][0].kill)
+
+        kept = queue.put(tubes[1], b"")
+        with frozen(pairs[1][0]):
+            ids = [kept, queue.put(tubes[1], b"")]
+        assert [job.id for job in queue.reserve_many(tubes[1], count=9)] == ids
+
+        spare, owner = pairs[2]
+        wait_for_replica(owner, spare)
+        spare.redis.config_set("cluster-replica-no-failover", "yes")
+        wait_until(lambda: b"nofailover" in cluster_command(owner, "NODES"))
+        with frozen(spare):
+            assert pyctl.Client(owner.url, deadline=5).put(tubes[2], b"")
+
+
+def test_servers_joined_by_clusterset():
+    with (
+        Server("--requirepass", "p", password="p") as low,
+        Server("--requirepass", "p", password="p") as high,
+    ):
+        shards = ["RANGES", 2]
+        for name, node, first, last in [("1", low, 0, 8191), ("2", high, 8192, 16383)]:
+            shards += ["SHARD", name, "SLOTRANGE", first, last]
+            shards += ["ADDR", f"p@127.0.0.1:{node.port}", "MASTER"]
+        for name, node in [("1", low), ("2", high)]:
+            node("CLUSTERSET", "HASHFUNC", "CRC16", "NUMSLOTS", 16384, "MYID", name, *shards)
+        tubes = [f"t{n}" for n in range(10)]
+        with pyctl.Client(f"redis://:p@127.0.0.1:{low.port}") as queue:
+            for tube in tubes:
+                assert queue.put(tube, b"") == queue.reserve(tube).id
+        on_low = sum(key_slot(tube.encode()) < 8192 for tube in tubes)
+        assert [calls(node, "mymod.put")[0] for node in (low, high)] == [on_low, 10 - on_low]

@@ -1,0 +1,77 @@
+"""Lost replies and late replicas."""
+
+import pytest
+
+import pyctl
+from pyctl.core import operations
+from tests.apps.client.support import Proxy, calls, frozen, replica_of
+from tests.support.servers import Server, wait_until
+
+
+@pytest.fixture
+def proxy(server):
+    with Proxy(server) as running:
+        yield running
+
+
+@pytest.mark.parametrize("hang_up", [True, False], ids=["closed", "silent"])
+def test_a_put_whose_reply_is_lost_is_stored_once(proxy, hang_up):
+    with pyctl.Client(proxy.url, socket_timeout=0.3) as queue:
+        proxy.lose_reply_to("PUT", hang_up)
+        first = queue.put_unique("t", b"a", "key")
+        proxy.lose_reply_to("MPUT", hang_up)
+        ids = [first.id, *queue.put_many("t", [b"b", b"c"])]
+        assert proxy.lost == 2 and first.created
+        assert [job.id for job in queue.reserve_many("t", count=9)] == ids
+
+
+def test_a_kick_whose_reply_is_lost_is_not_repeated(proxy):
+    with pyctl.Client(proxy.url) as queue:
+        queue.put_many("t", [b""] * 3, delay=60)
+        proxy.lose_reply_to("KICK")
+        with pytest.raises(pyctl.UnknownOutcomeError):
+            queue.kick("t", 1)
+        assert queue.stats_tube("t")["current-jobs-ready"] == 1
+
+
+def test_a_waiter_notices_a_silent_connection(proxy, server, background, monkeypatch):
+    monkeypatch.setattr(operations, "LONGEST_BLOCK", 0.1)
+    with pyctl.Client(proxy.url, socket_timeout=0.3) as queue:
+        proxy.lose_reply_to("RESERVE", hang_up=False)
+        before, _ = calls(server, "mymod.reserve")
+        waiter = background(queue.reserve, "t", timeout=15)
+        wait_until(lambda: calls(server, "mymod.reserve")[0] > before + 1)
+        assert server("PUT", "t", b"") == waiter.result(15).id
+        assert proxy.lost == 1
+
+
+def test_a_put_waits_for_every_replica_even_a_new_one(background):
+    with Server() as primary, pyctl.Client(primary.url) as queue:
+        queue.put("t", b"alone")
+        waits, _ = calls(primary, "wait")
+        queue.put("t", b"alone")
+        assert calls(primary, "wait")[0] == waits
+
+        with replica_of(primary), replica_of(primary) as late:
+            with frozen(late):
+                put = background(queue.put, "t", b"waits")
+                wait_until(lambda: calls(primary, "wait")[0] > waits + 1)
+                assert not put.done()
+            assert late("PEEK", "t", put.result(15))[1] == b"waits"
+
+
+def test_a_frozen_replica_makes_the_outcome_unknown():
+    with Server() as primary, replica_of(primary) as replica:
+        hasty, patient = pyctl.Client(primary.url, deadline=0.3), pyctl.Client(primary.url)
+        with frozen(replica):
+            with pytest.raises(pyctl.UnknownOutcomeError, match=str(replica.port)) as caught:
+                hasty.put("t", b"")
+            token = caught.value.token
+            with pytest.raises(pyctl.UnknownOutcomeError):
+                hasty.put("t", b"", token=token)
+            assert pyctl.Client(primary.url, confirm=False).put("other", b"")
+        assert replica("PEEK", "t", patient.put("t", b"", token=token))
+        assert patient.stats_tube("t")["total-jobs"] == 1
+
+        replica.kill()
+        assert patient.put("t", b"the replica is no longer connected")
