@@ -14,7 +14,7 @@ Topology *topology_new(void) {
 
 /* Makes room for one more element. An array's capacity is its count, up to a power of two. */
 static void *grown(void *array, size_t count, size_t size) {
-    bool is_full = (count & (count - 1)) == 0;
+    bool is_full = !array || (count & (count - 1)) == 0;
     return is_full ? reallocate(array, (count ? 2 * count : 1) * size) : array;
 }
 
@@ -32,16 +32,19 @@ static size_t position(const Topology *topology, const ShardId *id) {
     return low;
 }
 
+static bool is_at(const Topology *topology, size_t at, const ShardId *id) {
+    return at < topology->node_count && shard_id_equal(&topology->nodes[at].id, id);
+}
+
 const Node *topology_find(const Topology *topology, const ShardId *id) {
     if (!topology) return NULL;
     size_t at = position(topology, id);
-    bool found = at < topology->node_count && shard_id_equal(&topology->nodes[at].id, id);
-    return found ? &topology->nodes[at] : NULL;
+    return is_at(topology, at, id) ? &topology->nodes[at] : NULL;
 }
 
 Node *topology_add_node(Topology *topology, const ShardId *id) {
     size_t at = position(topology, id);
-    if (topology_find(topology, id)) return &topology->nodes[at];
+    if (is_at(topology, at, id)) return &topology->nodes[at];
     topology->nodes = grown(topology->nodes, topology->node_count, sizeof(Node));
     Node *node = &topology->nodes[at];
     memmove(node + 1, node, (topology->node_count++ - at) * sizeof *node);

@@ -8,6 +8,13 @@
 
 enum { TLS_AUTO, TLS_YES, TLS_NO, TLS_CHOICES };
 
+/* Servers ignore the flag for a sensitive setting, so CONFIG SET would leave it in SLOWLOG. */
+enum {
+    CONFIG_IMMUTABLE = 1 << 0,
+    CONFIG_HIDDEN = 1 << 4,
+    SECRET = CONFIG_IMMUTABLE | CONFIG_HIDDEN
+};
+
 static RedisModuleString *link_user;
 static RedisModuleString *link_password;
 static int link_tls;
@@ -63,8 +70,8 @@ int link_settings_register(RedisModuleCtx *ctx) {
                                              set_number, NULL, &net_limits.max_pending_bytes) ||
            RedisModule_RegisterStringConfig(ctx, "link-user", "", 0, get_string, set_string, NULL,
                                             &link_user) ||
-           RedisModule_RegisterStringConfig(ctx, "link-password", "", REDISMODULE_CONFIG_SENSITIVE,
-                                            get_string, set_string, NULL, &link_password) ||
+           RedisModule_RegisterStringConfig(ctx, "link-password", "", SECRET, get_string,
+                                            set_string, NULL, &link_password) ||
            RedisModule_RegisterEnumConfig(ctx, "link-tls", TLS_AUTO, 0, tls_names, tls_values,
                                           TLS_CHOICES, get_tls, set_tls, NULL, NULL);
 }

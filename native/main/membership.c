@@ -144,7 +144,8 @@ void membership_start(RedisModuleCtx *detached) {
     timer = RedisModule_CreateTimer(context, 0, tick, NULL);
 }
 
-void membership_abort(void) {
+/* After a failed load Redis unmaps the module but keeps its timers. */
+__attribute__((destructor)) static void stop_ticking(void) {
     if (context) RedisModule_StopTimer(context, timer, NULL);
 }
 

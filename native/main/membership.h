@@ -6,7 +6,6 @@
 #include "main/shards.h"
 
 void membership_start(RedisModuleCtx *detached);
-void membership_abort(void);
 
 /* NULL if there is none. Holds until control returns to Redis. */
 const Topology *membership_topology(void);

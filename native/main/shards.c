@@ -66,11 +66,6 @@ int shards_start(RedisModuleCtx *ctx) {
     return REDISMODULE_OK;
 }
 
-void shards_abort(RedisModuleCtx *ctx) {
-    (void)ctx;
-    membership_abort();
-}
-
 void shards_add_info(RedisModuleInfoCtx *info) {
     static const char *const memberships[] = {
         [MEMBERSHIP_ALONE] = "alone",

@@ -174,6 +174,11 @@ bool connection_is_established(const Connection *connection) {
     return connection->stream;
 }
 
+const char *connection_awaited(const Connection *connection) {
+    if (!connection->stream) return "connection";
+    return connection->tls && !SSL_is_init_finished(connection->tls) ? "TLS handshake" : "reply";
+}
+
 bool connection_is_draining(Connection *connection) {
     if (!connection->stream) return false;
     size_t waiting = evbuffer_get_length(bufferevent_get_output(connection->stream));

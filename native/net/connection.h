@@ -21,5 +21,7 @@ void connection_close(Connection *connection);
 
 void connection_write(Connection *connection, const Bytes *words, size_t count);
 bool connection_is_established(const Connection *connection);
+/* What the peer would have to come up with next: "connection", "TLS handshake" or "reply". */
+const char *connection_awaited(const Connection *connection);
 /* Whether output is waiting, and some has left since the last call. */
 bool connection_is_draining(Connection *connection);

@@ -86,6 +86,10 @@ static void on_writable(evutil_socket_t fd, short what, void *data) {
 static void try_next(evutil_socket_t fd, short what, void *data) {
     (void)fd, (void)what;
     Dial *dial = data;
+    if (!dial->handler) {
+        dial_cancel(dial);
+        return;
+    }
     for (drop_attempt(dial); dial->untried; drop_attempt(dial)) {
         const struct evutil_addrinfo *address = dial->untried;
         dial->untried = address->ai_next;
@@ -106,10 +110,6 @@ static void on_resolved(int error, struct evutil_addrinfo *addresses, void *data
     Dial *dial = data;
     dial->is_resolving = false;
     dial->addresses = dial->untried = addresses;
-    if (!dial->handler) {
-        dial_cancel(dial);
-        return;
-    }
     if (error)
         (void)snprintf(dial->cause, sizeof dial->cause, "cannot resolve the host: %s",
                        evutil_gai_strerror(error));

@@ -269,8 +269,7 @@ static void on_timer(evutil_socket_t fd, short what, void *data) {
     } else if (connection_is_draining(link->connection)) {
         restart_silence_limit(link);
     } else {
-        bool was_reached = connection_is_established(link->connection);
-        char *cause = text_printf("%s within %lld ms", was_reached ? "no reply" : "no connection",
+        char *cause = text_printf("no %s within %lld ms", connection_awaited(link->connection),
                                   (long long)net_limits.timeout_ms);
         fail(link, cause);
         free(cause);
