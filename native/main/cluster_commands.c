@@ -194,7 +194,7 @@ void command_inner_communication(RedisModuleCtx *ctx, const CommandSpec *command
     if (!topology_find(membership_topology(), &message.sender)) membership_catch_up();
     bool is_new = messages_receive(&message.sender, &message.run, message.number,
                                    (MessageKind)message.function, message.payload);
-    net_received(&message.sender, is_new && message.function == MESSAGE_NETWORK_TEST,
+    net_received(&message.sender, &message.run, message.function == MESSAGE_NETWORK_TEST,
                  block(ctx, is_new ? reply_ok : reply_duplicate));
 }
 

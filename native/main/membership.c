@@ -13,6 +13,7 @@
 
 /* Redis 7.0 has no event for a change of topology. */
 enum { FOLLOW_EVERY_MS = 100, MARK_EVERY_MS = 1000 };
+enum { EVENT_PRIMARY_LINK_CHANGED = 7 };
 
 static const ShardId lone_id = {"0000000000000000000000000000000000000000"};
 
@@ -80,7 +81,6 @@ static bool is_data_foreign(void) {
 
 static void update_mark(RedisModuleCtx *ctx, void *unused) {
     (void)unused;
-    if (is_data_foreign()) is_mark_known = false;
     if ((current || is_leaving) && member_mark_set(ctx, current)) is_leaving = false;
 }
 
@@ -90,6 +90,18 @@ static void tick(RedisModuleCtx *ctx, void *unused) {
         membership_catch_up();
     else
         update_mark(ctx, unused);
+}
+
+static void doubt_mark(RedisModuleCtx *ctx, RedisModuleEvent event, uint64_t change, void *data) {
+    (void)ctx, (void)event, (void)change, (void)data;
+    is_mark_known = false;
+}
+
+/* Subscribes only now that the load has succeeded: Redis 7.0 would not undo it after a failure. */
+static void first_tick(RedisModuleCtx *ctx, void *unused) {
+    RedisModuleEvent event = {EVENT_PRIMARY_LINK_CHANGED, 1};
+    RedisModule_SubscribeToServerEvent(ctx, event, doubt_mark);
+    tick(ctx, unused);
 }
 
 void membership_set(Topology *topology) {
@@ -141,7 +153,7 @@ void membership_start(RedisModuleCtx *detached) {
     context = detached;
     is_cluster = RedisModule_GetContextFlags(context) & REDISMODULE_CTX_CLUSTER;
     if (!is_cluster) restore();
-    timer = RedisModule_CreateTimer(context, 0, tick, NULL);
+    timer = RedisModule_CreateTimer(context, 0, first_tick, NULL);
 }
 
 /* After a failed load Redis unmaps the module but keeps its timers. */

@@ -48,6 +48,7 @@ static uint64_t last_request_id;
 static Numbering received_numbers;
 static long long received;
 static long long duplicates;
+static long long tests_received;
 
 void messages_start(RedisModuleCtx *detached) {
     context = detached;
@@ -172,7 +173,9 @@ bool messages_receive(const ShardId *sender, const ShardId *run, uint64_t number
     }
     *next = number + 1;
     received++;
-    if (kind != MESSAGE_NETWORK_TEST) {
+    if (kind == MESSAGE_NETWORK_TEST) {
+        tests_received++;
+    } else {
         Reader reader = {.rest = payload};
         Sender from = {*sender, wire_get_uint(&reader, REQUEST_ID_WIDTH)};
         inbox_post_quietly(deliver, delivery_new(from, kind, reader.rest));
@@ -228,6 +231,7 @@ void shards_respond(RedisModuleCtx *ctx, const Sender *sender, Bytes response) {
 void messages_add_info(RedisModuleInfoCtx *info) {
     RedisModule_InfoAddFieldLongLong(info, "messages_received", received);
     RedisModule_InfoAddFieldLongLong(info, "messages_duplicate", duplicates);
+    RedisModule_InfoAddFieldLongLong(info, "network_tests_received", tests_received);
     RedisModule_InfoAddFieldLongLong(info, "requests_open",
                                      (long long)RedisModule_DictSize(requests));
 }

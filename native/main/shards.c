@@ -81,7 +81,6 @@ void shards_add_info(RedisModuleInfoCtx *info) {
         {"links_connected", &net_counters.connected},
         {"link_connects", &net_counters.connects},
         {"link_failures", &net_counters.failures},
-        {"network_tests_received", &net_counters.tests_received},
         {"messages_pending", &net_counters.pending},
         {"messages_pending_bytes", &net_counters.pending_bytes},
         {"messages_sent", &net_counters.sent},

@@ -48,15 +48,14 @@ struct Link {
     char *auth_refusal;
     char *topology_refusal;
     char *trouble;
-    char run_id[SHARD_ID_LENGTH + 1];
+    char run_id[SHARD_ID_LENGTH + 1]; /* As the peer wrote it, or empty. */
+    ShardId run;                      /* The same, padded. */
 };
 
 /* A peer remembers our numbers for as long as it runs, under whatever id or address. So must we. */
 static uint64_t *saved_number(const Link *link) {
     static Numbering numbering;
-    ShardId run;
-    shard_id_parse(word_of(link->run_id), &run);
-    return numbering_next(&numbering, &run, &run);
+    return numbering_next(&numbering, &link->run, &link->run);
 }
 
 static void replace_text(char **text, char *replacement) {
@@ -161,6 +160,7 @@ static void adopt_run_id(Link *link, Bytes run_id) {
     }
     memcpy(link->run_id, run_id.data, run_id.length);
     link->run_id[run_id.length] = '\0';
+    shard_id_parse(run_id, &link->run);
     link->outbox.next_number = *saved_number(link);
 }
 
@@ -323,7 +323,7 @@ void link_free(Link *link) {
     free(link);
 }
 
-void link_hurry(Link *link) {
+static void hurry(Link *link) {
     if (link->state != LINK_BACKING_OFF) return;
     long long left_ms = LEAST_BACKOFF_MS - (monotonic_us() - link->attempted_at_us) / 1000;
     if (left_ms > 0)
@@ -334,7 +334,15 @@ void link_hurry(Link *link) {
 
 void link_connect(Link *link) {
     if (link->state == LINK_UNUSED) attempt(link);
-    link_hurry(link);
+    hurry(link);
+}
+
+void link_heard_from(Link *link, const ShardId *run) {
+    /* A host that crashed closes nothing, and the response would go down the dead connection. */
+    if (run && link->state == LINK_READY && !shard_id_equal(run, &link->run))
+        repair(link, "it sent a message with a new run id");
+    else
+        hurry(link);
 }
 
 void link_send(Link *link, Message *message) {

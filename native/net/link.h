@@ -14,8 +14,8 @@ void link_free(Link *link);
 void link_send(Link *link, Message *message);
 /* Opens an unused link, or cuts the wait for the next attempt short. */
 void link_connect(Link *link);
-/* Only the latter. */
-void link_hurry(Link *link);
+/* The peer sent a message, so it is up. If `run` is given, a response may follow. */
+void link_heard_from(Link *link, const ShardId *run);
 void link_probe(Link *link);
 void link_give_credentials(Link *link, const Credentials *credentials);
 

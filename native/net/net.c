@@ -20,6 +20,7 @@ typedef struct Order {
     LoopTask task;
     void (*carry_out)(const struct Order *order);
     ShardId shard;
+    ShardId run;
     void *waiter;
     union {
         Topology *topology;
@@ -133,16 +134,14 @@ void net_sync(void *waiter) {
     post(finish, (Order){.waiter = waiter});
 }
 
-/* The sender is evidently up, and may be waiting for a response. */
 static void receive(const Order *order) {
     Link *link = peers_find(&order->shard);
-    if (link) link_hurry(link);
-    if (order->is_test) net_counters.tests_received++;
+    if (link) link_heard_from(link, order->is_test ? NULL : &order->run);
     finish(order);
 }
 
-void net_received(const ShardId *sender, bool is_test, void *waiter) {
-    post(receive, (Order){.shard = *sender, .is_test = is_test, .waiter = waiter});
+void net_received(const ShardId *sender, const ShardId *run, bool is_test, void *waiter) {
+    post(receive, (Order){.shard = *sender, .run = *run, .is_test = is_test, .waiter = waiter});
 }
 
 static void connect_all(const Order *order) {

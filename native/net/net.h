@@ -64,7 +64,6 @@ typedef struct {
     atomic_llong sent;
     atomic_llong resent;
     atomic_llong dropped;
-    atomic_llong tests_received;
     atomic_llong save_failed;
 } NetCounters;
 
@@ -87,7 +86,7 @@ void net_probe(const ShardId *shard);
 
 /* Each of these ends in `finished`. */
 void net_sync(void *waiter);
-void net_received(const ShardId *sender, bool is_test, void *waiter);
+void net_received(const ShardId *sender, const ShardId *run, bool is_test, void *waiter);
 void net_connect_all(void *waiter);
 void net_describe(void *waiter);
 void net_test(long long timeout_ms, void *waiter);

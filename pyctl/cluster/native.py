@@ -26,7 +26,7 @@ class BaseLibrary:
     def __init__(self, path: Path) -> None:
         self.ffi: Any = FFI()
         self.ffi.cdef(DECLARATIONS)
-        self.c = self.ffi.dlopen(str(path))
+        self.c: Any = self.ffi.dlopen(str(path))
 
     def slot_of(self, key: bytes) -> int:
         return int(self.c.slot_of((self.ffi.from_buffer(key), len(key))))

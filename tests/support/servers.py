@@ -43,8 +43,13 @@ def sanitizer_environment():
     if not SANITIZER:
         return {}
     runtime = subprocess.check_output(["cc", f"-print-file-name={SANITIZERS[SANITIZER][0]}"])
-    # Redis frees little at exit, so a leak report would be about Redis.
-    return {"LD_PRELOAD": runtime.decode().strip(), "ASAN_OPTIONS": "detect_leaks=0"}
+    return {
+        "LD_PRELOAD": runtime.decode().strip(),
+        # Redis frees little at exit, so a leak report would be about Redis.
+        "ASAN_OPTIONS": "detect_leaks=0",
+        # Around a fork jemalloc holds more locks than the deadlock detector can count.
+        "TSAN_OPTIONS": "detect_deadlocks=0 atexit_sleep_ms=0",
+    }
 
 
 def free_ports(count=1):

@@ -59,7 +59,9 @@ def test_a_lost_member_refuses_jobs_until_a_peer_helps(pair, damage):
 
 def test_a_promoted_replica_is_lost_until_it_takes_its_place(pair):
     first, second = pair
-    with Server("--replicaof", "127.0.0.1", second.port) as replica:
+    with Server() as replica:
+        assert info(replica, "membership") == "alone"
+        replica.redis.replicaof("127.0.0.1", second.port)
         wait_for_mark(replica)
         assert link_errors(first) == [None]
         second.kill()

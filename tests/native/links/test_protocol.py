@@ -109,6 +109,16 @@ def test_a_new_run_gets_no_old_messages_and_numbers_from_zero(server, peer):
     assert talk.message() == (0, 0)
 
 
+def test_a_message_from_a_new_run_ends_the_connection_to_the_old_one(server, peer):
+    server("FORCESHARDSCONNECTION")
+    talk = peer.accept().greet()
+    wait_for_info(server, "links_connected", 1)
+    server("INNERCOMMUNICATION", 2, RUN_ID, 1, bytes(8), 0)
+    assert info(server, "links_connected") == 1
+    server("INNERCOMMUNICATION", 2, "b" * 40, 1, bytes(8), 0)
+    assert talk.read() is None
+
+
 def test_numbering_continues_when_a_peer_leaves_and_returns(server, peer):
     server("NETWORKTEST")
     talk = peer.accept().greet()

@@ -110,7 +110,8 @@ ONE = "SHARD 1 ADDR @h:1 MASTER"
         (f"{HEAD} 1 SHARD 1 ADDR @h:1 UNIXADDR", "expected a path"),
         (f"{HEAD} 2 {ONE} SHARD 01 ADDR @h:2 MASTER", "1 has two addresses"),
         (
-            f"{HEAD} 2 SHARD 1 SLOTRANGE 0 9 ADDR @h:1 MASTER SHARD 2 SLOTRANGE 9 20 ADDR @h:2 MASTER",
+            f"{HEAD} 2 SHARD 1 SLOTRANGE 0 9 ADDR @h:1 MASTER "
+            "SHARD 2 SLOTRANGE 9 20 ADDR @h:2 MASTER",
             "slot 9 is in two ranges",
         ),
         (
