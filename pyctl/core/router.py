@@ -21,7 +21,7 @@ from pyctl.core.url import Address, Url
 from pyctl.spec.name import ModuleName
 
 CLUSTER_SLOTS = pack("CLUSTER", "SLOTS")
-SUSPECT_SECONDS = 30
+SENTINEL_RETRY_SECONDS = 30
 MEMBERSHIP_SECONDS = 5
 
 
@@ -36,7 +36,7 @@ class Router:
         self._info_cluster = pack(name.command("INFOCLUSTER"))
         self._has_met = False
         self._moved: dict[int, Address] = {}
-        self._suspect_until: dict[Address, float] = {}
+        self._failed_at: dict[Address, float] = {}
 
     def owner(self, tube: str | None) -> Address:
         if tube is None:
@@ -46,7 +46,7 @@ class Router:
 
     def lead(self, tubes: Sequence[str]) -> str:
         """Choose the tube to route by, so that a dead shard does not hide the live ones."""
-        return min(tubes, key=lambda tube: self._suspicion(self.owner(tube)))
+        return min(tubes, key=lambda tube: self._last_failure(self.owner(tube)))
 
     def note_moved(self, slot: int, owner: Address) -> None:
         self._moved[slot] = owner
@@ -54,15 +54,14 @@ class Router:
             self.fresh_until = -math.inf
 
     def note_failure(self, address: Address) -> None:
-        self._suspect_until[address] = self._clock() + SUSPECT_SECONDS
+        self._failed_at[address] = self._clock()
         self.fresh_until = -math.inf
 
-    def _suspicion(self, address: Address) -> float:
-        until = self._suspect_until.get(address, -math.inf)
-        return until if until > self._clock() else -math.inf
+    def _last_failure(self, address: Address) -> float:
+        return self._failed_at.get(address, -math.inf)
 
     def by_health(self, addresses: Iterable[Address]) -> list[Address]:
-        return sorted(dict.fromkeys(addresses), key=self._suspicion)
+        return sorted(dict.fromkeys(addresses), key=self._last_failure)
 
     def refresh(self, deadline: float) -> Plan[None]:
         """Ask servers for the topology until one answers. If none does, the old one stands."""
@@ -86,7 +85,7 @@ class Router:
             raise ConnectionFailedError(" ".join(map(str, failures)))
         if self.url.service:
             # The primary may well outlive its Sentinels.
-            self.fresh_until = self._clock() + SUSPECT_SECONDS
+            self.fresh_until = self._clock() + SENTINEL_RETRY_SECONDS
 
     def _informants(self) -> list[Address]:
         if self.url.service:

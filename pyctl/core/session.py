@@ -39,7 +39,7 @@ _NEVER_RESENT = {name for name, row in _TABLE.items() if not row.retry.startswit
 _REPEAT_IS_ZERO = {name for name, row in _TABLE.items() if row.retry == REPEAT_IS_ZERO}
 _PUTS = {name for name, row in _TABLE.items() if row.access is Access.ADD}
 # A lost RESERVE undoes itself when its leases lapse.
-_LASTING = {name for name, row in _TABLE.items() if row.access is not Access.READ} - {"RESERVE"}
+_LASTING = {name for name, row in _TABLE.items() if row.writes} - {"RESERVE"}
 _MAY_HAVE_RUN = ("SHARDDOWN", "UNBLOCKED")
 
 

@@ -135,3 +135,17 @@ def test_servers_joined_by_clusterset():
                 assert queue.put(tube, b"") == queue.reserve(tube).id
         on_low = sum(key_slot(tube.encode()) < 8192 for tube in tubes)
         assert [calls(node, "mymod.put")[0] for node in (low, high)] == [on_low, 10 - on_low]
+
+
+def test_a_frozen_shard_is_named_and_does_not_stop_the_others():
+    with Cluster("--mymod.shard-timeout-ms", 200) as cluster:
+        live, dead, _ = cluster.nodes
+        tubes = cluster.tube_on(dead), cluster.tube_on(live)
+        queue = pyctl.Client(live.url, socket_timeout=0.3, deadline=0.1)
+        job_id = pyctl.Client(live.url).put(tubes[1], b"")
+        with frozen(dead):
+            with pytest.raises(pyctl.ShardDownError, match=str(dead.port)):
+                queue.stats()
+            with pytest.raises(pyctl.ConnectionFailedError, match=str(dead.port)):
+                queue.put(tubes[0], b"")
+            assert queue.reserve(*tubes).id == job_id

@@ -98,7 +98,9 @@ def test_a_watch_goes_through_a_live_shard():
     split = slot_of(low)
     layout = [[0, split, [b"a", 6379]], [split + 1, 16383, [b"b", 6379]]]
     world = World(CLUSTER=[layout], a_RESERVE=[REFUSED], RESERVE=[[ROW]])
-    assert world.run("reserve", low, high) and world.run("reserve", low, high)
+    assert world.run("reserve", low, high)
+    world.now += 3600
+    assert world.run("reserve", low, high)
     assert world.sent("RESERVE") == [("a", low, "WATCH", high), *[("b", high, "WATCH", low)] * 2]
 
 
