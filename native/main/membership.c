@@ -156,9 +156,8 @@ void membership_start(RedisModuleCtx *detached) {
     timer = RedisModule_CreateTimer(context, 0, first_tick, NULL);
 }
 
-/* After a failed load Redis unmaps the module but keeps its timers. */
-__attribute__((destructor)) static void stop_ticking(void) {
-    if (context) RedisModule_StopTimer(context, timer, NULL);
+void shards_abort(RedisModuleCtx *ctx) {
+    if (context) RedisModule_StopTimer(ctx, timer, NULL);
 }
 
 Membership shards_membership(void) {

@@ -38,6 +38,8 @@ typedef void ShardsListener(RedisModuleCtx *ctx);
 
 /* Registers settings and starts the libevent thread. Call at load, before LoadConfigs. */
 int shards_start(RedisModuleCtx *ctx);
+/* Call if the load fails after shards_start: Redis would run its timer in unmapped code. */
+void shards_abort(RedisModuleCtx *ctx);
 void shards_add_info(RedisModuleInfoCtx *info);
 
 Membership shards_membership(void);
