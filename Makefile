@@ -81,7 +81,7 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 	@touch $@ $(VENV)/.run
 
 pyctl/mymod.so: $(C_INPUTS) $(SPEC) | $(VENV)/.run
-	$(BIN)/pyctl build --name MYMOD --out pyctl
+	$(BIN)/python -c '$(SPEC_CALL).build_module(name.ModuleName(), Path("pyctl"))'
 
 pyctl/libpyctl_base.so: $(C_INPUTS) $(SPEC) | $(VENV)/.run
 	$(BIN)/python -c '$(SPEC_CALL).build_base(Path("pyctl"))'
