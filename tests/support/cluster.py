@@ -73,6 +73,14 @@ class Cluster:
         self.wait_for_agreement()
         return node
 
+    def remove_node(self, node):
+        """End a node that has no slots and no replicas, and have the others forget it."""
+        forgotten = node_id(node)
+        self.nodes.remove(node)
+        node.kill()
+        for other in self.nodes:
+            cluster_command(other, "FORGET", forgotten)
+
     def wait_for_agreement(self):
         def agrees(node):
             table = cluster_command(node, "NODES")

@@ -1,0 +1,178 @@
+"""The faults. Each is followed by a wait for the cluster to be whole, so they never overlap."""
+
+import random
+import signal
+import time
+
+import redis
+from redis.crc import key_slot
+
+from tests.faults.history import Fault
+from tests.faults.load import TUBES
+from tests.support.cluster import cluster_command, node_id
+from tests.support.servers import wait_until
+
+PATIENCE = 60
+# In this order, add_shard precedes remove_shard.
+KINDS = (
+    *("kill_primary", "restart_primary", "manual_failover", "freeze_briefly"),
+    *("freeze_until_replaced", "cut_links", "reshard", "add_shard", "remove_shard"),
+)
+
+
+def schedule(seed, rounds):
+    """Every kind of fault once a round, in an order that the seed decides."""
+    chance = random.Random(seed)
+    for _ in range(rounds):
+        kinds = chance.sample(KINDS, len(KINDS))
+        first, second = sorted(map(kinds.index, KINDS[-2:]))
+        kinds[first], kinds[second] = KINDS[-2:]
+        yield from kinds
+
+
+def is_primary(node):
+    return node.redis.role()[0] == b"master"
+
+
+class Nemesis:
+    def __init__(self, cluster, seed, events):
+        self._cluster, self._events = cluster, events
+        self._chance = random.Random(seed)
+        self._added = []
+        self.wait_until_whole()
+        self._last = self._primaries(), time.monotonic()
+
+    def inflict(self, kind):
+        self.note_unplanned_failover()
+        before = self._primaries()
+        self._fault = Fault(kind, start=time.monotonic())
+        self._events.append(self._fault)
+        getattr(self, kind)()
+        self.wait_until_whole()
+        self._fault.end = time.monotonic()
+        self._last = self._primaries(), self._fault.end
+        if replaced := (before - self._last[0]).intersection(self._cluster.nodes):
+            self._fault.failover = True
+            for node in replaced:
+                self._disturb(self._primary_of(node))
+        return self._fault
+
+    def note_unplanned_failover(self):
+        """A machine that stalls for the node timeout causes one."""
+        primaries, since = self._last
+        if primaries != self._primaries():
+            self.wait_until_whole()
+            now = time.monotonic()
+            self._events.append(Fault("unplanned", frozenset(TUBES), True, start=since, end=now))
+
+    def kill_primary(self):
+        primary, replica = self._victim()
+        primary.kill()
+        wait_until(lambda: is_primary(replica), PATIENCE)
+        primary.start()
+
+    def restart_primary(self):
+        """It is back from its AOF before a replica takes over, so nothing may be undone."""
+        self._victim()[0].restart()
+
+    def manual_failover(self):
+        _, replica = self._victim()
+        cluster_command(replica, "FAILOVER")
+        wait_until(lambda: is_primary(replica), PATIENCE)
+
+    def freeze_briefly(self):
+        self._freeze(lambda _: time.sleep(self._chance.uniform(0.3, 1.2)))
+
+    def freeze_until_replaced(self):
+        self._freeze(lambda replica: wait_until(lambda: is_primary(replica), PATIENCE))
+
+    def _freeze(self, wait):
+        primary, replica = self._victim()
+        primary.process.send_signal(signal.SIGSTOP)
+        try:
+            wait(replica)
+        finally:
+            primary.process.send_signal(signal.SIGCONT)
+
+    def cut_links(self):
+        """Links between shards, clients' connections and replication, several times."""
+        primary, _ = self._victim()
+        for kind in ["normal"] * 8 + ["replica"]:
+            primary.redis.client_kill_filter(_type=kind, skipme=True)
+            time.sleep(self._chance.uniform(0, 0.1))
+
+    def reshard(self):
+        for tube in self._chance.sample(TUBES, 3):
+            self._move(tube, self._any_primary_but(self._cluster.owner(tube)))
+
+    def add_shard(self):
+        self._added = primary, replica = self._cluster.add_node(), self._cluster.add_node()
+        cluster_command(replica, "REPLICATE", node_id(primary))
+        self.wait_until_whole()
+        for tube in self._chance.sample(TUBES, 3):
+            self._move(tube, primary)
+
+    def remove_shard(self):
+        [primary] = filter(is_primary, self._added)
+        for tube in self._tubes_on(primary):
+            self._move(tube, self._any_primary_but(primary))
+        for node in sorted(self._added, key=is_primary):
+            self._cluster.remove_node(node)
+
+    def _move(self, tube, target):
+        self._fault.tubes |= {tube}
+        move = key_slot(tube.encode()), self._cluster.owner(tube), target
+        self._cluster.begin_move(*move)
+        time.sleep(self._chance.uniform(0, 0.2))
+        self._cluster.finish_move(*move)
+        self.wait_until_whole()
+
+    def _victim(self):
+        primary = self._cluster.owner(self._chance.choice(TUBES))
+        self._disturb(primary)
+        replicas = [node for node in self._cluster.nodes if not is_primary(node)]
+        return primary, next(node for node in replicas if self._primary_of(node) is primary)
+
+    def _disturb(self, primary):
+        self._fault.tubes |= set(self._tubes_on(primary))
+
+    def _tubes_on(self, primary):
+        return [tube for tube in TUBES if self._cluster.owner(tube) is primary]
+
+    def _primaries(self):
+        return set(filter(is_primary, self._cluster.nodes))
+
+    def _any_primary_but(self, excluded):
+        others = [n for n in self._cluster.nodes if n is not excluded and is_primary(n)]
+        return self._chance.choice(others)
+
+    def _primary_of(self, replica):
+        port = replica.redis.info("replication")["master_port"]
+        return next(node for node in self._cluster.nodes if node.port == port)
+
+    def wait_until_whole(self):
+        wait_until(self._is_whole, PATIENCE)
+        # Redis replicates moved keys later, like any write: a failover before then loses them.
+        for replica in set(self._cluster.nodes) - self._primaries():
+            written = self._primary_of(replica).redis.info("replication")["master_repl_offset"]
+            wait_until(lambda r=replica, w=written: r.redis.role()[4] >= w, PATIENCE)
+
+    def _is_whole(self):
+        time.sleep(0.03)
+        nodes = self._cluster.nodes
+        try:
+            views = {_view(node) for node in nodes}
+            links = [node.redis.info("replication") for node in nodes]
+        except redis.BusyLoadingError:
+            return False
+        online = sum(link.get("slave0", {}).get("state") == "online" for link in links)
+        following = sum(link.get("master_link_status") == "up" for link in links)
+        return len(views) == 1 and None not in views and online == following == len(nodes) // 2
+
+
+def _view(node):
+    """Each node's id, primary and slots, or None while `node` sees trouble."""
+    table = cluster_command(node, "NODES")
+    if b"fail" in table or b"cluster_state:ok" not in cluster_command(node, "INFO"):
+        return None
+    return frozenset((row[0], row[3], *row[8:]) for row in map(bytes.split, table.splitlines()))
