@@ -1,5 +1,6 @@
 """Starts a three-shard cluster, passes jobs through it, and removes it. `make demo` runs this."""
 
+import signal
 import socket
 import subprocess
 import sys
@@ -107,6 +108,7 @@ def batches(queue):
 
 
 def main():
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("The demo was stopped."))
     with cluster() as url, pyctl.Client(url) as queue:
         command(url, "refresh-cluster")
         command(url, "network-test")

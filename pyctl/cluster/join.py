@@ -58,6 +58,8 @@ class Change:
         known = {server.run_id for server in self.members}
         tried = {*forget, *(server.node.address for server in self.members)}
         views = [server.before for server in self.members]
+        # A member's address may have changed.
+        tried |= {s.address for view in views if view for s in view.shards if s.id == view.my_id}
         for address in set(seeds) - tried:
             views.append(self._reach(Member("", address, (), self._plan.password)).before)
         for shard in (shard for view in views if view for shard in view.shards):

@@ -3,7 +3,7 @@
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -141,7 +141,9 @@ class Deployment:
                     del self._servers[index]
                     if not self._servers:
                         raise Error(server.describe_end())
-                    report(server.describe_end())
+                    # A closed pipe is no reason to stop the others.
+                    with suppress(OSError):
+                        report(server.describe_end())
             time.sleep(0.1)
 
     def stop(self) -> None:

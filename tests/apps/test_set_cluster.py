@@ -1,12 +1,16 @@
 """`pyctl set-cluster` on standalone servers."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
-from tests.support.commands import refusal, rows
-from tests.support.servers import Server, free_ports
+from pyctl.cluster import join, plan
+from pyctl.core.url import parse_url
+from pyctl.spec.name import ModuleName
+from tests.support.commands import refresh_libraries, refusal, rows
+from tests.support.servers import Server, free_ports, wait_until
 
 LOW, HIGH = "b", "a"  # Slots 3300 and 15495.
 
@@ -96,6 +100,24 @@ def test_jobs_from_before_the_join_are_not_stranded(servers, file):
     one("DELETE", HIGH, job)
     rows("set-cluster", file(one, two))
     assert two("PEEK", LOW, "READY")[1] == b"stays"
+
+
+def test_a_put_between_the_check_and_the_change_goes_to_the_new_owner(servers, file, monkeypatch):
+    one, two, _ = servers
+    send, puts = join.Change.send, []
+
+    def send_after_a_put(change, recipients):
+        if recipients:
+            puts.append(pool.submit(one, "PUT", HIGH, "x"))
+            wait_until(lambda: puts[0].done() or one.redis.info("clients")["blocked_clients"])
+        send(change, recipients)
+
+    refresh_libraries()
+    monkeypatch.setattr(join.Change, "send", send_after_a_put)
+    with ThreadPoolExecutor() as pool:
+        join.apply(plan.parse(file(one, two).read_bytes()), parse_url(one.url), ModuleName())
+    assert puts[0].result() > 0
+    assert (stored(one), stored(two)) == ([], [HIGH.encode()])
 
 
 def test_a_server_leaves_only_when_empty_and_then_stores_nothing(servers, file):
