@@ -5,11 +5,13 @@
 #include "base/alloc.h"
 #include "base/clusterset.h"
 #include "base/words.h"
+#include "main/blocked.h"
 #include "main/cluster_replies.h"
 #include "main/commands.h"
 #include "main/link_settings.h"
 #include "main/membership.h"
 #include "main/messages.h"
+#include "main/text.h"
 #include "net/net.h"
 
 enum { MAX_TEST_SECONDS = 3600 };
@@ -20,12 +22,6 @@ CommandHandler command_hello, command_refresh_cluster, command_cluster_set,
     command_cluster_set_from_shard, command_info_cluster, command_inner_communication,
     command_network_test, command_force_shards_connection;
 
-static Bytes word_at(RedisModuleString **argv, int index) {
-    Bytes word = {0};
-    word.data = RedisModule_StringPtrLen(argv[index], &word.length);
-    return word;
-}
-
 /* Frees the error. Returns false, for the checks below. */
 static bool refuse(RedisModuleCtx *ctx, char *error) {
     RedisModule_ReplyWithError(ctx, error);
@@ -34,16 +30,15 @@ static bool refuse(RedisModuleCtx *ctx, char *error) {
 }
 
 static bool check_can_block(RedisModuleCtx *ctx, const CommandSpec *command) {
-    int flags = RedisModule_GetContextFlags(ctx);
-    return !(flags & (REDISMODULE_CTX_MULTI | REDISMODULE_CTX_DENY_BLOCKING)) ||
+    return can_block(ctx) ||
            refuse(ctx, text_printf("ERR %s cannot run inside MULTI", command->name));
 }
 
 static bool may_use_key(RedisModuleUser *user, Bytes name) {
-    RedisModuleString *key = RedisModule_CreateString(NULL, name.data, name.length);
+    RedisModuleString *key = string_of(name);
     int flags = REDISMODULE_KEY_ACCESS | REDISMODULE_KEY_UPDATE;
     bool is_allowed = RedisModule_ACLCheckKeyPermissions(user, key, flags) == REDISMODULE_OK;
-    RedisModule_FreeString(NULL, key);
+    string_free(key);
     return is_allowed;
 }
 
@@ -88,7 +83,7 @@ void command_hello(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleS
 }
 
 static bool refresh(RedisModuleCtx *ctx) {
-    return membership_refresh() || refuse(ctx, text_copy("ERRCLUSTER cannot read CLUSTER SLOTS"));
+    return membership_refresh() || refuse(ctx, text_copy("ERRCLUSTER cannot read CLUSTER NODES"));
 }
 
 void command_refresh_cluster(RedisModuleCtx *ctx, const CommandSpec *command,
@@ -101,7 +96,7 @@ void command_refresh_cluster(RedisModuleCtx *ctx, const CommandSpec *command,
 static ClusterSet parse_arguments(RedisModuleString **argv, int argc) {
     Bytes *words = allocate((size_t)argc * sizeof *words);
     for (int i = 1; i < argc; i++)
-        words[i - 1] = word_at(argv, i);
+        words[i - 1] = bytes_of(argv[i]);
     ClusterSet parsed = clusterset_parse(words, (size_t)argc - 1);
     free(words);
     return parsed;
@@ -161,15 +156,15 @@ typedef struct {
 
 /* Returns an error reply, or NULL. */
 static const char *read_message(RedisModuleCtx *ctx, RedisModuleString **argv, Incoming *message) {
-    message->payload = word_at(argv, 4);
+    message->payload = bytes_of(argv[4]);
     if (!membership_topology()) return no_topology;
-    if (!shard_id_parse(word_at(argv, 1), &message->sender))
+    if (!shard_id_parse(bytes_of(argv[1]), &message->sender))
         return "ERR sender-id must be 1 to 40 visible ASCII characters";
-    if (!shard_id_parse(word_at(argv, 2), &message->run))
+    if (!shard_id_parse(bytes_of(argv[2]), &message->run))
         return "ERR sender-runid must be 1 to 40 visible ASCII characters";
-    if (!word_to_uint(word_at(argv, 3), INT64_MAX, &message->function))
+    if (!word_to_uint(bytes_of(argv[3]), INT64_MAX, &message->function))
         return "ERR function-id must be an integer, 0 or more";
-    if (!word_to_uint(word_at(argv, 5), INT64_MAX, &message->number))
+    if (!word_to_uint(bytes_of(argv[5]), INT64_MAX, &message->number))
         return "ERR message-id must be an integer from 0 to 2^63-1";
     /* Timers do not run while loading, so the messages would only pile up. */
     int loading = REDISMODULE_CTX_LOADING | REDISMODULE_CTX_ASYNC_LOADING;
@@ -200,7 +195,7 @@ void command_inner_communication(RedisModuleCtx *ctx, const CommandSpec *command
 
 static bool read_timeout(RedisModuleCtx *ctx, RedisModuleString **argv, int argc,
                          long long *timeout_ms) {
-    if (argc != 3 || !word_is(word_at(argv, 1), "TIMEOUT"))
+    if (argc != 3 || !word_is(bytes_of(argv[1]), "TIMEOUT"))
         return refuse(ctx, text_copy("ERR expected NETWORKTEST [TIMEOUT s]"));
     double seconds = 0;
     if (RedisModule_StringToDouble(argv[2], &seconds) || seconds <= 0 || seconds > MAX_TEST_SECONDS)

@@ -4,5 +4,5 @@
 #include "base/topology.h"
 #include "main/redis_api.h"
 
-/* Returns NULL outside cluster mode, or if CLUSTER SLOTS cannot be read. */
+/* Returns NULL outside cluster mode, or if CLUSTER NODES cannot be read. */
 Topology *discovery_read(RedisModuleCtx *ctx);

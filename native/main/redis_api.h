@@ -158,7 +158,6 @@ typedef struct {
     X(int, EventLoopAddOneShot, void (*)(void *), void *) \
     X(void, FreeCallReply, RedisModuleCallReply *) \
     X(void, FreeDict, RedisModuleCtx *, RedisModuleDict *) \
-    X(void, FreeClusterNodesList, char **) \
     X(void, FreeModuleUser, RedisModuleUser *) \
     X(void, FreeServerInfo, RedisModuleCtx *, RedisModuleServerInfo *) \
     X(void, FreeThreadSafeContext, RedisModuleCtx *) \
@@ -167,7 +166,6 @@ typedef struct {
     X(void *, GetBlockedClientPrivateData, RedisModuleCtx *) \
     X(unsigned long long, GetClientId, RedisModuleCtx *) \
     X(int, GetClusterNodeInfo, RedisModuleCtx *, const char *, char *, char *, int *, int *) \
-    X(char **, GetClusterNodesList, RedisModuleCtx *, size_t *) \
     X(RedisModuleCommand *, GetCommand, RedisModuleCtx *, const char *) \
     X(int, GetContextFlags, RedisModuleCtx *) \
     X(RedisModuleString *, GetCurrentUserName, RedisModuleCtx *) \

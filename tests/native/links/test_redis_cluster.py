@@ -73,6 +73,18 @@ def test_slots_are_followed_by_the_timer_alone(lone_node):
     wait_for_info(lone_node, "shards", 0)
 
 
+def test_a_moving_slot_stays_with_its_source_until_it_has_moved(cluster):
+    def ranges(node):
+        [entry] = (entry for entry in node("INFOCLUSTER")[4] if entry[5] == target.port)
+        return [entry[i + 1 : i + 4 : 2] for i, word in enumerate(entry) if word == b"minHslot"]
+
+    source, target = owners(cluster)
+    cluster.begin_move(100, source, target)
+    assert ranges(source) == ranges(target) == [[8192, 16383]]
+    cluster.finish_move(100, source, target)
+    assert ranges(source) == ranges(target) == [[100, 100], [8192, 16383]]
+
+
 @pytest.mark.parametrize(
     "back", [("REFRESHCLUSTER",), ("CLUSTERSET",), ("CLUSTERSET", "AUTH", "x")]
 )

@@ -85,6 +85,7 @@ def test_a_peer_that_falls_silent_after_acknowledging_is_noticed(server, peer, b
 def test_a_frozen_shard_is_noticed_and_used_again(pair):
     first, second = pair
     first("PUT", REMOTE, "before")
+    wait_for_info(first, "messages_pending", 0)
     first.redis.config_set("mymod.link-timeout-ms", 300)
     second.process.send_signal(signal.SIGSTOP)
     with shard_down(second, "no reply within 300 ms"):

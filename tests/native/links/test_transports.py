@@ -8,7 +8,7 @@ import pytest
 
 from tests.native.links.topologies import clusterset, join, link_errors, tube_of
 from tests.support.cluster import Cluster
-from tests.support.servers import SERVER, Server, wait_until
+from tests.support.servers import SERVER, Server, free_ports, wait_until
 
 
 def has_ipv6():
@@ -93,8 +93,8 @@ class TlsServer(Server):
 @pytest.fixture(scope="module")
 def identities(tmp_path_factory):
     """Two unrelated self-signed (key, certificate) pairs."""
-    probe = subprocess.run([SERVER, "--tls-port", "x"], capture_output=True, text=True)
-    if "Bad directive" in probe.stderr or "Module Configuration" in probe.stdout:
+    without_files = [SERVER, "--port", "0", "--bind", "127.0.0.1", "--tls-port", str(free_ports())]
+    if "tls-cert-file" not in subprocess.run(without_files, capture_output=True, text=True).stdout:
         pytest.skip("this server was built without TLS")
     directory = tmp_path_factory.mktemp("tls")
     made = [(str(directory / f"{n}.key"), str(directory / f"{n}.crt")) for n in "ab"]
