@@ -7,6 +7,9 @@
 #include "base/monotonic.h"
 
 enum { TURN_US = 2000 };
+/* Redis looks at a new timer at once only if it is the earliest. Behind one that is already due, it
+ * would wait a millisecond with it. */
+enum { OVERDUE_MS = -1000 };
 
 typedef struct {
     Letter letter;
@@ -38,7 +41,7 @@ static void run_tasks(RedisModuleCtx *ctx, void *unused) {
 
 /* A one-shot may not call Lua on 7.0, so it starts a timer, which fires in the same iteration. */
 static void schedule(void *unused) {
-    if (!is_scheduled) RedisModule_CreateTimer(context, 0, run_tasks, unused);
+    if (!is_scheduled) RedisModule_CreateTimer(context, OVERDUE_MS, run_tasks, unused);
     is_scheduled = true;
 }
 
