@@ -104,7 +104,7 @@ class Checker:
         for put in self.confirmed:
             if leases := self.leases.get((put.id, put.body)):
                 taken = min(lease.reserve.end for lease in leases)
-                if taken - put.end > IDLE_IF_EMPTY:
+                if taken - put.end - put.delay > IDLE_IF_EMPTY:
                     ready[put.tube].append((put, taken))
         for reserve in self.reserves:
             if reserve.end - reserve.start > reserve.timeout + OVERRUN:
@@ -112,7 +112,7 @@ class Checker:
                 continue
             allowed = IDLE_IF_SERVED if reserve.jobs else IDLE_IF_EMPTY
             for put, taken in (entry for tube in reserve.tubes for entry in ready[tube]):
-                start, end = max(put.end, reserve.start), min(taken, reserve.end)
+                start, end = max(put.end + put.delay, reserve.start), min(taken, reserve.end)
                 if end - start > allowed and self._calm(reserve.tubes, start, end) > allowed:
                     yield Violation("waiter left hanging", (reserve, put))
                     break

@@ -22,6 +22,7 @@ class Put(Event):
     tube: str
     body: bytes
     id: int | None = None
+    delay: float = 0
 
 
 @dataclass

@@ -77,10 +77,10 @@ class Load:
             event.error = f"{type(error).__name__}: {error}"
         event.end = time.monotonic()
 
-    def _put(self, client, tube, priority=0):
-        with self._recorded(Put, tube, b"%d" % next(self._serial)) as put:
+    def _put(self, client, tube, priority=0, delay=0):
+        with self._recorded(Put, tube, b"%d" % next(self._serial), None, delay) as put:
             terms = {"priority": priority, "ttr": TTR, "retries": 1000, "backoff": 0.01}
-            put.id = client.put(tube, put.body, **terms)
+            put.id = client.put(tube, put.body, delay=delay, **terms)
         return put
 
     def _use(self, client, verb, job):
@@ -92,7 +92,8 @@ class Load:
 
     def _produce(self, client, chance, tube):
         while self._producing.is_set():
-            self._put(client, tube, chance.randrange(3))
+            # Without delays, jobs would be finished before any fault could lose them.
+            self._put(client, tube, chance.randrange(3), chance.choice([0, 0, 0.3, 1.5]))
             time.sleep(chance.expovariate(PUTS_A_SECOND))
 
     def _consume(self, client, chance, tubes):

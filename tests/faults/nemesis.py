@@ -66,8 +66,13 @@ class Nemesis:
             self._events.append(Fault("unplanned", frozenset(TUBES), True, start=since, end=now))
 
     def kill_primary(self):
+        """The replica is held back first. On loopback it would otherwise miss nothing."""
         primary, replica = self._victim()
+        replica.redis.client_pause(PATIENCE * 1000, all=False)
+        time.sleep(self._chance.uniform(0.2, 0.5))
         primary.kill()
+        wait_until(lambda: replica.redis.role()[3] != b"connected", PATIENCE)
+        replica.redis.client_unpause()
         wait_until(lambda: is_primary(replica), PATIENCE)
         primary.start()
 

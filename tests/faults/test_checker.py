@@ -1,6 +1,7 @@
 """The checker fails on each broken promise, and passes the nearest history that is allowed."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -64,6 +65,7 @@ def test_a_waiter_that_sits_beside_a_ready_job_is_hanging():
     assert broken(idle, *served, fault(0, 1)) == {"waiter left hanging"}
     assert broken(idle, *served, fault(0, 5, tube="other")) == {"waiter left hanging"}
     assert broken(idle, *served, fault(1, 4)) == set()
+    assert broken(idle, replace(PUT, delay=4), *served[1:]) == set()
     assert broken(reserve(0, until=5, tubes=("u",)), *served) == set()
     assert broken(PUT, reserve(0, FIRST, until=7), use(8, "ack", FIRST)) == {"waiter left hanging"}
 
