@@ -47,8 +47,8 @@ WaitPlan answer_wait_plan(Answer *answer) {
 JobsHead answer_jobs_head(Answer *answer) {
     JobsHead head;
     number(answer, 1);
-    head.lease = wire_get_raw(&answer->script, number(answer, 1));
     head.count = number(answer, 2);
+    head.lease = wire_get_raw(&answer->script, number(answer, 1));
     return head;
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     bool has_tube;
     bool writes;
     bool adds;
+    int varying; /* Leading words in which calls that run together may differ, or -1. */
     int arity;
     const char *summary;
     RedisModuleCommandArg *args;

@@ -4,23 +4,25 @@
 #include "main/reserve.h"
 #include "main/text.h"
 
-enum { MOST_CROWDS = 8, MOST_MEMBERS = 64, MOST_WORDS = 16, MOST_BYTES = 2048 };
+enum { MOST_CROWDS = 8, MOST_MEMBERS = 64, MOST_WORDS = 16, MOST_BYTES = 2048, BUSY_TURNS = 2 };
 
 typedef struct {
     Blocked client;
+    int op;
+    int varying;
+    size_t count;
     RedisModuleString *words[MOST_WORDS];
 } Member;
 
 typedef struct {
     Task task;
-    /* The last command seen for this tube. */
     char tube[SPEC_MAX_TUBE_NAME];
     size_t tube_length;
-    uint64_t turn;
+    /* When the tube last had a command, from whom, and when it last had two clients in one turn. */
+    uint64_t turn, busy_turn;
     unsigned long long client;
 
     size_t count;
-    Call calls[MOST_MEMBERS];
     Member members[MOST_MEMBERS];
 } Crowd;
 
@@ -30,28 +32,50 @@ static Bytes tube_of(const Crowd *crowd) {
     return (Bytes){crowd->tube, crowd->tube_length};
 }
 
-static void release_words(const Call *call) {
-    for (size_t i = 0; i < call->count; i++)
-        string_free(call->words[i]);
+static bool are_alike(const Member *a, const Member *b) {
+    if (a->op != b->op || a->varying < 0 || a->count != b->count) return false;
+    for (size_t i = a->varying; i < a->count; i++)
+        if (!bytes_equal(bytes_of(a->words[i]), bytes_of(b->words[i]))) return false;
+    return true;
+}
+
+/* Orders the members by op, so that puts come before reserves and like calls are neighbours. None
+ * has had its reply, so any order is one in which they could have arrived. */
+static void arrange(Crowd *crowd, Member **order, Call *calls) {
+    for (size_t i = 0; i < crowd->count; i++) {
+        size_t place = i;
+        for (; place > 0 && order[place - 1]->op > crowd->members[i].op; place--)
+            order[place] = order[place - 1];
+        order[place] = &crowd->members[i];
+    }
+    for (size_t i = 0; i < crowd->count; i++) {
+        Member *member = order[i];
+        bool joins = i + 1 < crowd->count && are_alike(member, order[i + 1]);
+        calls[i] = (Call){member->op, member->words, joins ? (size_t)member->varying : member->count, joins};
+    }
 }
 
 static void run(RedisModuleCtx *ctx, void *owner) {
     Crowd *crowd = owner;
-    if (crowd->count == 0) return;
+    size_t count = crowd->count;
+    Member *order[MOST_MEMBERS];
+    Call calls[MOST_MEMBERS];
+    arrange(crowd, order, calls);
     RedisModuleString *tube = string_of(tube_of(crowd));
-    Answer answer = tubes_call(ctx, tube, crowd->calls, crowd->count, true, WAIT_IF_NEEDED);
-    for (size_t i = 0; i < crowd->count; i++) {
-        Blocked client = crowd->members[i].client;
-        release_words(&crowd->calls[i]);
+    Answer answer = tubes_call(ctx, tube, calls, count, true, WAIT_IF_NEEDED);
+    crowd->count = 0;
+    for (size_t i = 0; i < count; i++) {
+        Member *member = order[i];
+        while (member->count > 0)
+            string_free(member->words[--member->count]);
         if (answer_kind(&answer) == ANSWER_WAIT) {
-            reserve_for_blocked(client, crowd->task.db, answer_wait_plan(&answer), tube_of(crowd));
+            reserve_for_blocked(member->client, crowd->task.db, answer_wait_plan(&answer), tube_of(crowd));
         } else {
-            RedisModuleCtx *reply = blocked_open_reply(client);
+            RedisModuleCtx *reply = blocked_open_reply(member->client);
             answer_reply(reply, &answer, tube_of(crowd));
-            blocked_end(client, reply);
+            blocked_end(member->client, reply);
         }
     }
-    crowd->count = 0;
     answer_free(&answer);
     string_free(tube);
 }
@@ -61,7 +85,10 @@ static void on_reserver_gone(RedisModuleCtx *ctx, RedisModuleBlockedClient *hand
     (void)ctx;
     for (Crowd *crowd = crowds; crowd < crowds + MOST_CROWDS; crowd++)
         for (size_t i = 0; i < crowd->count; i++)
-            if (crowd->members[i].client.handle == handle) crowd->calls[i].op = OP_TICK;
+            if (crowd->members[i].client.handle == handle) {
+                crowd->members[i].op = OP_TICK;
+                crowd->members[i].varying = -1;
+            }
 }
 
 static int on_reserver_unblocked(RedisModuleCtx *ctx, RedisModuleString **argv, int argc) {
@@ -86,33 +113,40 @@ static Crowd *crowd_for(int db, Bytes tube, uint64_t turn) {
     for (Crowd *crowd = crowds; crowd < crowds + MOST_CROWDS; crowd++) {
         if (crowd->task.db == db && bytes_equal(tube_of(crowd), tube) && crowd->task.run)
             return crowd;
-        if (crowd->count == 0 && crowd->turn != turn && !spare) spare = crowd;
+        if (crowd->count == 0 && crowd->turn < (spare ? spare->turn : turn)) spare = crowd;
     }
     if (!spare || tube.length > sizeof spare->tube) return NULL;
     spare->task = (Task){.run = run, .owner = spare, .db = db, .writes = true, .urgent = true};
     memcpy(spare->tube, tube.data, tube.length);
     spare->tube_length = tube.length;
+    spare->busy_turn = 0;
     return spare;
 }
 
-bool crowd_admit(RedisModuleCtx *ctx, RedisModuleString *tube, const Call *call) {
-    uint64_t turn = pump_turn();
-    Crowd *crowd = turn ? crowd_for(RedisModule_GetSelectedDb(ctx), bytes_of(tube), turn) : NULL;
-    if (!crowd) return false;
-    /* A lone client, or one that pipelines, would only be slowed down. */
-    unsigned long long client = RedisModule_GetClientId(ctx);
-    bool has_company = crowd->count > 0 || (crowd->turn == turn && crowd->client != client);
+/* A lone client, or one that pipelines, would only be slowed down by waiting for others. */
+static bool expects_company(Crowd *crowd, uint64_t turn, unsigned long long client) {
+    if (crowd->turn == turn && crowd->client != client) crowd->busy_turn = turn;
     crowd->turn = turn;
     crowd->client = client;
-    if (!has_company || crowd->count == MOST_MEMBERS || !is_small(call)) return false;
+    return crowd->busy_turn > 0 && turn - crowd->busy_turn <= BUSY_TURNS;
+}
 
-    Member *member = &crowd->members[crowd->count];
+bool crowd_admit(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleString *tube,
+                 const Call *call) {
+    uint64_t turn = pump_turn();
+    Crowd *crowd = turn ? crowd_for(RedisModule_GetSelectedDb(ctx), bytes_of(tube), turn) : NULL;
+    if (!crowd || !expects_company(crowd, turn, RedisModule_GetClientId(ctx)) ||
+        crowd->count == MOST_MEMBERS || !is_small(call))
+        return false;
+
+    Member *member = &crowd->members[crowd->count++];
     bool reserves = call->op == OP_RESERVE;
     member->client = blocked_begin(ctx, reserves ? on_reserver_unblocked : NULL);
     if (reserves) RedisModule_SetDisconnectCallback(member->client.handle, on_reserver_gone);
-    for (size_t i = 0; i < call->count; i++)
-        member->words[i] = RedisModule_HoldString(NULL, call->words[i]);
-    crowd->calls[crowd->count++] = (Call){call->op, member->words, call->count};
+    member->op = call->op;
+    member->varying = command->varying;
+    for (; member->count < call->count; member->count++)
+        member->words[member->count] = RedisModule_HoldString(NULL, call->words[member->count]);
     pump_soon(&crowd->task);
     return true;
 }

@@ -2,7 +2,8 @@
  * run in one call to Lua. Entering Lua costs more than most commands do once they are in it. */
 #pragma once
 
+#include "main/commands.h"
 #include "main/tubes.h"
 
 /* Blocks the client and takes over its call, if that is likely to pay. */
-bool crowd_admit(RedisModuleCtx *ctx, RedisModuleString *tube, const Call *call);
+bool crowd_admit(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleString *tube, const Call *call);

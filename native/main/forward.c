@@ -40,7 +40,7 @@ bool forward_refuse_if_lost(RedisModuleCtx *ctx) {
 void command_forward(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleString **argv,
                      int argc) {
     RedisModuleString *tube = argv[1];
-    Call call = {command->op, argv + 2, argc - 2};
+    Call call = {command->op, argv + 2, argc - 2, false};
     const char *error = forward_check_size(tube, &call);
     if (error) {
         RedisModule_ReplyWithError(ctx, error);
@@ -56,7 +56,7 @@ void command_forward(RedisModuleCtx *ctx, const CommandSpec *command, RedisModul
         }
         waiting = WAIT_ALWAYS;
     }
-    if (waiting == WAIT_IF_NEEDED && crowd_admit(ctx, tube, &call)) return;
+    if (waiting == WAIT_IF_NEEDED && crowd_admit(ctx, command, tube, &call)) return;
 
     Answer answer = tubes_call(ctx, tube, &call, 1, command->writes, waiting);
     if (answer_kind(&answer) == ANSWER_WAIT)

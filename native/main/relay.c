@@ -78,7 +78,7 @@ static const char *refusal(RedisModuleCtx *ctx, const Incoming *incoming, const 
 
 static void run_incoming(RedisModuleCtx *ctx, void *owner) {
     Incoming *incoming = owner;
-    Call call = {incoming->command->op, incoming->words + 1, incoming->count - 1};
+    Call call = {incoming->command->op, incoming->words + 1, incoming->count - 1, false};
     const char *error = refusal(ctx, incoming, &call);
     respond(ctx, &incoming->sender,
             error ? answer_of_error(error, 1)

@@ -130,9 +130,12 @@ static RedisModuleString *describe(const Call *calls, size_t count, size_t waite
     wire_put_uint(&buffer, waiters, 4);
     wire_put_uint(&buffer, waiting, 1);
     put_lease_stem(&buffer, now);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0, group = 1; i < count; i++, group++) {
+        if (calls[i].joins_next) continue;
         wire_put_uint(&buffer, calls[i].op, 1);
+        wire_put_uint(&buffer, group, 1);
         wire_put_uint(&buffer, calls[i].count, 2);
+        group = 0;
     }
     return string_of(buffer_bytes(&buffer));
 }
@@ -168,5 +171,5 @@ Answer tubes_call(RedisModuleCtx *ctx, RedisModuleString *name, const Call *call
 
 Answer tubes_step(RedisModuleCtx *ctx, RedisModuleString *name, int op, RedisModuleString **words,
                   size_t count) {
-    return tubes_call(ctx, name, &(Call){op, words, count}, 1, true, WAIT_NEVER);
+    return tubes_call(ctx, name, &(Call){op, words, count, false}, 1, true, WAIT_NEVER);
 }

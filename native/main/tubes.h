@@ -9,6 +9,9 @@ typedef struct {
     int op;
     RedisModuleString **words; /* What follows the tube. */
     size_t count;
+    /* If set, the call is the same as the next but for its leading words, which are all that
+     * `words` then has. The last call of such a group is whole. */
+    bool joins_next;
 } Call;
 
 /* What Lua may do with a RESERVE. */

@@ -93,12 +93,7 @@ function arguments.refuse_count(command)
   refuse("ERR wrong number of arguments; the syntax is " .. command.syntax)
 end
 
--- Returns the options by keyword, read-only. A keyword that takes all the remaining words gives
--- the index of the first.
-function arguments.options(command, args, first, last)
-  if first > last then
-    return arguments.NO_OPTIONS
-  end
+local function parse_options(command, args, first, last)
   local options, kinds = {}, command.options
   while first <= last do
     local keyword = args[first]
@@ -120,6 +115,33 @@ function arguments.options(command, args, first, last)
     else
       options[keyword], first = arguments[kind](args[first + 1], keyword), first + 2
     end
+  end
+  return options
+end
+
+-- Returns the options by keyword, read-only. A keyword that takes all the remaining words gives
+-- the index of the first.
+function arguments.options(command, args, first, last)
+  if first > last then
+    return arguments.NO_OPTIONS
+  elseif not command.last_words then
+    return parse_options(command, args, first, last)
+  end
+  -- A client sends the same options over and over, and equal strings compare by address.
+  local words = command.last_words
+  local same = words.count == last - first
+  for i = first, same and last or 0 do
+    same = same and args[i] == words[i - first]
+  end
+  if same then
+    return command.last_options
+  end
+  local options = parse_options(command, args, first, last)
+  if not options.WATCH then
+    for i = first, last do
+      words[i - first] = args[i]
+    end
+    words.count, command.last_options = last - first, options
   end
   return options
 end

@@ -39,6 +39,14 @@ function consume.reserve(tube, args, first, last, command)
   return has_work and states.reserve(tube, count, worker, ANY_RANK, REPLY_KIB, true) or NO_JOBS
 end
 
+function consume.reserve_together(tube, args, first, last, command, calls)
+  local options = arguments.options(command, args, first, last)
+  clock.catch_up(tube)
+  if (options.COUNT or 1) == 1 and not options.WATCH and context.waiters == 0 and states.has_work(tube) then
+    return states.reserve_each(tube, calls, options.WORKER or "")
+  end
+end
+
 -- For the module's waiters: the priority and creation time of the next job, or nil.
 function consume.offer(tube)
   clock.catch_up(tube)
@@ -64,12 +72,8 @@ function consume.reservejob(tube, args, first, last, command)
   local id = arguments.id(args[first], "id")
   local worker = arguments.options(command, args, first + 1, last).WORKER or ""
   clock.catch_up(tube)
-  local shape = states.withdraw(tube, jobs.require(tube, id))
-  if not shape then
-    reply.refuse(("NOTFOUND job %d is already reserved"):format(id))
-  end
-  local lease = context.new_lease()
-  return reply.job(lease, states.hold(tube, id, 1, shape, lease, worker))
+  return states.reserve_job(tube, jobs.require(tube, id), worker)
+    or reply.refuse(("NOTFOUND job %d is already reserved"):format(id))
 end
 
 -- A command that applies `change` to each stretch of ids that one hold covers.
@@ -98,6 +102,19 @@ consume.ack = for_held(states.finish)
 consume.touch = for_held(states.touch)
 -- For the module, when a waiter left before its jobs arrived.
 consume.unreserve = for_held(states.unreserve)
+
+function consume.ack_together(tube, args, first, last, _, calls)
+  if last > first + 1 then
+    return nil
+  end
+  local start, ids = first - 2 * (calls - 1), {}
+  for i = 1, calls do
+    ids[i] = arguments.id(args[start + 2 * i - 1], "id")
+  end
+  if states.finish_each(tube, ids, args, start) then
+    return reply.ONE_FLAG:rep(calls), calls
+  end
+end
 
 -- Reads `lease id [options]`, and refuses unless the lease holds that job.
 local function held_job(tube, args, first, last, command)

@@ -5,10 +5,10 @@ local context = {
   waiters = 0, -- Clients blocked on this tube.
   may_wait = false, -- Whether the caller can be blocked.
   must_wait = false, -- Whether the tube is on another server, so that the module must reserve.
-  lease_stem = "", -- Never the same in two calls.
-  leases = 0, -- Leases issued in this call.
+  lease_stem = "", -- Never the same twice.
+  leases = 0, -- How many have been made from that stem.
   settings = false, -- The string from which the module's settings below were read.
-  run = "", -- Changes at each restart and promotion; empty if unknown.
+  run = false, -- Eight bytes that change at each restart and promotion, if known.
   max_body = 0,
   max_backoff = 0, -- Milliseconds.
   eviction_policy = "",
@@ -22,10 +22,21 @@ function context.configure(run, max_body, max_backoff, eviction_policy)
   context.evicts = eviction_policy:find("^allkeys") ~= nil
 end
 
-function context.new_lease()
+local LETTERS, ENDINGS = "abcdefghijklmnop", {}
+for first in LETTERS:gmatch(".") do
+  for second in LETTERS:gmatch(".") do
+    ENDINGS[#ENDINGS + 1] = first .. second
+  end
+end
+
+-- A lease is the stem and one of these.
+context.LEASE_ENDINGS = ENDINGS
+
+-- Returns the index of the first of `count` unused endings.
+function context.new_leases(count)
   local issued = context.leases
-  context.leases = issued + 1
-  return context.lease_stem .. string.char(97 + issued % 26, 97 + math.floor(issued / 26))
+  context.leases = issued + count
+  return issued + 1
 end
 
 return context

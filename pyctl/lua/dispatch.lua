@@ -18,31 +18,64 @@ local COMMANDS = spec.commands
 for _, command in ipairs(COMMANDS) do
   for _, family in ipairs(FAMILIES) do
     command.run = command.run or family[command.name]
+    command.together = command.together or family[command.name .. "_together"]
   end
+  command.last_words = command.together and {}
 end
 
 local dispatch = {}
 
--- `calls` holds an op and a word count for each call, from `position` on.
-function dispatch.run(name, writes, calls, position, args, first)
+local function run_call(tube, command, args, first, last)
+  local done, script = pcall(command.run, tube, args, first, last, command)
+  return done and script or reply.error(reply.explain(script))
+end
+
+-- Calls that differ only in their leading words. The last call is args[first..last], and the others'
+-- leading words come before it. `together` serves as many from the start as it can do cheaply, with
+-- the same outcome as one at a time.
+local function run_group(tube, command, args, first, last, calls)
+  local scripts, varying = "", command.varying
+  local own = { unpack(args, first, first + varying - 1) }
+  while calls > 1 do
+    local done, script, served = pcall(command.together, tube, args, first, last, command, calls)
+    if not (done and script) then
+      break
+    end
+    scripts, calls = scripts .. script, calls - served
+  end
+  for left = calls - 1, 0, -1 do
+    for i = 0, varying - 1 do
+      args[first + i] = left == 0 and own[i + 1] or args[first - left * varying + i]
+    end
+    scripts = scripts .. run_call(tube, command, args, first, last)
+  end
+  return scripts
+end
+
+-- `groups` holds an op, a count of calls and a count of words for each group, from `position` on.
+function dispatch.run(name, writes, groups, position, args, first)
   local opened, tube = pcall(tubes.open, name)
   if not opened then
     return nil, reply.explain(tube)
   end
   local before, scripts = tube.header, ""
   if writes then
-    -- Should anything below fail, the cached header must not be trusted again.
-    tube.header = nil
+    -- Should anything below fail, the decoded header must not be trusted again.
+    tube.header = tubes.STALE
   end
-  reply.bodies, context.leases, context.must_write = nil, 0, false
+  reply.bodies, context.leases, context.must_write = false, 0, false
   repeat
-    local op, count
-    op, count, position = struct_unpack(">BI2", calls, position)
+    local op, calls, words
+    op, calls, words, position = struct_unpack(">BBI2", groups, position)
     local command = COMMANDS[op]
-    local done, script = pcall(command.run, tube, args, first, first + count - 1, command)
-    scripts = scripts .. (done and script or reply.error(reply.explain(script)))
-    first = first + count
-  until position > #calls
+    if calls == 1 then
+      scripts = scripts .. run_call(tube, command, args, first, first + words - 1)
+    else
+      first = first + (calls - 1) * command.varying
+      scripts = scripts .. run_group(tube, command, args, first, first + words - 1, calls)
+    end
+    first = first + words
+  until position > #groups
   if writes then
     tubes.save(tube, before, context.must_write)
   end
@@ -63,12 +96,12 @@ local function entry(writes)
     if not tube then
       return redis.error_reply(scripts)
     end
-    local result = pack(">I7Bc0", tube.due, states.has_work(tube) and 1 or 0, scripts)
+    local result = pack(">I7B", tube.due, states.has_work(tube) and 1 or 0) .. scripts
     local bodies = reply.bodies
     if not bodies then
       return result
     end
-    bodies[#bodies + 1], reply.bodies = result, nil
+    bodies[#bodies + 1], reply.bodies = result, false
     return bodies
   end
 end

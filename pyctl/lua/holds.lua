@@ -3,25 +3,30 @@
 -- is no later than any deadline in it; most leases end without ever touching the index.
 
 local blocks = require("blocks")
+local context = require("context")
 local keys = require("keys")
 local tubes = require("tubes")
 
 local call, pack, struct_unpack = redis.call, struct.pack, struct.unpack
 
-local SIZE, HOLD = keys.BLOCK_SIZE, keys.HOLD
--- count, deadline, shape, lease, worker
-local LAYOUT = ">BI7Bc0Bc0I2c0"
+local SIZE, HOLD, ENDINGS = keys.BLOCK_SIZE, keys.HOLD, context.LEASE_ENDINGS
+-- count, deadline, shape, worker, lease
+local LAYOUT = ">BI7c26I2c0Bc0"
 -- A hold never crosses a multiple of this, which bounds the search for the one around an id.
 local GROUP = 64
 
 local holds = {}
 
+local function before_lease(count, deadline, shape, worker, lease_length)
+  return pack(">BI7c26I2c0B", count, deadline, shape, #worker, worker, lease_length)
+end
+
 local function encode(count, deadline, shape, lease, worker)
-  return pack(LAYOUT, count, deadline, #shape, shape, #lease, lease, #worker, worker)
+  return before_lease(count, deadline, shape, worker, #lease) .. lease
 end
 
 local function decode(key, first, value)
-  local count, deadline, shape, lease, worker = struct_unpack(LAYOUT, value)
+  local count, deadline, shape, worker, lease = struct_unpack(LAYOUT, value)
   return {
     key = key,
     first = first,
@@ -33,19 +38,51 @@ local function decode(key, first, value)
   }
 end
 
-function holds.add(tube, key, first, count, deadline, shape, lease, worker)
-  local block = blocks.number(first)
+local function index_deadline(tube, first, deadline)
+  local block = (first - first % SIZE) / SIZE
   if block ~= tube.indexed_block or deadline < tube.indexed_due then
     call("ZADD", keys.deadlines(tube.name), "LT", deadline, block)
     tube.indexed_block, tube.indexed_due = block, deadline
     tubes.wake_by(tube, deadline)
   end
+end
+
+function holds.add(tube, key, first, count, deadline, shape, lease, worker)
+  index_deadline(tube, first, deadline)
   while count > 0 do
     local part = GROUP - first % GROUP
     part = count < part and count or part
     call("HSET", key, HOLD[first % SIZE + 1], encode(part, deadline, shape, lease, worker))
     first, count = first + part, count - part
   end
+end
+
+-- One hold for each job, under the leases that end in LEASE_ENDINGS[ending] and those after it.
+function holds.add_each(tube, key, first, count, deadline, shape, ending, worker)
+  index_deadline(tube, first, deadline)
+  local stem, index, fields = context.lease_stem, first % SIZE, {}
+  local start = before_lease(1, deadline, shape, worker, #stem + #ENDINGS[1]) .. stem
+  for i = 1, count do
+    fields[2 * i - 1], fields[2 * i] = HOLD[index + i], start .. ENDINGS[ending + i - 1]
+  end
+  call("HSET", key, unpack(fields))
+end
+
+-- If each job is alone in a hold of one shape, under its lease and in time, returns that shape.
+-- `fields` are their HOLD names; the leases are every second word from args[first] on.
+function holds.common_shape(key, fields, args, first)
+  local values, now, common = call("HMGET", key, unpack(fields)), context.now, nil
+  for i = 1, #fields do
+    if not values[i] then
+      return nil
+    end
+    local count, deadline, shape, _, lease = struct_unpack(LAYOUT, values[i])
+    common = common or shape
+    if count > 1 or deadline <= now or shape ~= common or lease ~= args[first + 2 * i - 2] then
+      return nil
+    end
+  end
+  return common
 end
 
 -- The hold that covers `id`, or nil.

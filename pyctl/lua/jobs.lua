@@ -44,7 +44,10 @@ local jobs = {
   -- A larger body is stored apart, so that changing the record does not copy it.
   MOST_INLINE = 1024,
   -- rank, ttr, reserves, attempt, bytes before the body, weight, whether it has extras
-  SHAPE = ">I6I6I5I5I2I3B",
+  SHAPE = ">I6I6I4I4I2I3B",
+  RANK_AND_WEIGHT = ">I6" .. ("x"):rep(16) .. "I3",
+  -- How a shape ends if the record is all there is of the job.
+  RECORD_ONLY = "\0\0\0\0",
 }
 
 function jobs.new(fields)

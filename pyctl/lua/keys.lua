@@ -4,6 +4,10 @@ local spec = require("spec")
 
 local bxor, band, lshift = bit.bxor, bit.band, bit.lshift
 
+local format = string.format
+
+local BLOCK_FORMAT = spec.name .. ":{%s}:jobs:%d:%d"
+
 local keys = { BLOCK_SIZE = 1024 }
 
 local function of_tube(suffix)
@@ -25,7 +29,7 @@ keys.old_tokens = of_tube("}:old-tokens")
 
 -- The generation keeps a new tube apart from the blocks of a dropped one with its name.
 function keys.block(name, generation, number)
-  return string.format("%s:{%s}:jobs:%d:%d", spec.name, name, generation, number)
+  return format(BLOCK_FORMAT, name, generation, number)
 end
 
 local function fields(letter)
@@ -68,7 +72,7 @@ local function of_slot(suffix)
         tag = bxor(tag, spec.tag_basis[position])
       end
     end
-    return string.format("%s:{%06o}:%s", spec.name, tag, suffix)
+    return format("%s:{%06o}:%s", spec.name, tag, suffix)
   end
 end
 

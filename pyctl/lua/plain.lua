@@ -64,7 +64,7 @@ local function play(script, tube, bodies)
   end
 
   function steps.j()
-    local lease, total = read("Bc0I2")
+    local total, lease = read("I2Bc0")
     local rows = {}
     while #rows < total do
       local first, count, skip, ttr, reserves, attempt = read("I7I2I2I6I5I5")
@@ -87,7 +87,7 @@ local function describe_server()
   context.may_wait, context.must_wait = false, false
   context.lease_stem = ("%s%x-%x"):format(info:match("run_id:(%x+)"):sub(1, 8), context.now, calls)
   local policy = info:match("maxmemory_policy:(%S+)")
-  context.configure("", spec.DEFAULT_MAX_BODY, spec.DEFAULT_MAX_BACKOFF * 1000, policy)
+  context.configure(false, spec.DEFAULT_MAX_BODY, spec.DEFAULT_MAX_BACKOFF * 1000, policy)
 end
 
 local function check_call(command, keys, count)
@@ -104,7 +104,7 @@ function plain.call(keys, args, op)
     return redis.error_reply(reply.explain(failure))
   end
   describe_server()
-  local tube, script = dispatch.run(keys[1], command.writes, struct.pack(">BI2", op, #args), 1, args, 1)
+  local tube, script = dispatch.run(keys[1], command.writes, struct.pack(">BBI2", op, 1, #args), 1, args, 1)
   return tube and play(script, keys[1], reply.bodies) or redis.error_reply(script)
 end
 

@@ -155,6 +155,13 @@ function produce.put(tube, args, first, final, command)
   return reply.integer(id)
 end
 
+function produce.put_together(tube, args, first, final, command, calls)
+  local options = arguments.options(command, args, first + 1, final)
+  if not (options.UNIQUE or options.UNIQUEFOR or options.TOKEN or options.WITHSTATUS) then
+    return reply.integer_each(store(tube, options, args, first - calls + 1, first), calls), calls
+  end
+end
+
 function produce.mput(tube, args, first, final, command)
   local options = arguments.options(command, args, first, final)
   if not options.BODIES then

@@ -6,11 +6,11 @@ local pack, concat = struct.pack, table.concat
 local reply = {
   NIL = "n",
   -- Bodies travel beside the script, so that they are not copied into it.
-  bodies = nil,
+  bodies = false,
 }
 
 local function text(kind, value)
-  return pack(">c1I4c0", kind, #value, value)
+  return pack(">c1I4", kind, #value) .. value
 end
 
 function reply.status(value)
@@ -58,8 +58,10 @@ end
 
 -- An array of 0 and 1, from a string of those digits.
 function reply.flags(digits)
-  return text("f", digits)
+  return digits == "1" and reply.ONE_FLAG or text("f", digits)
 end
+
+reply.ONE_FLAG = text("f", "1")
 
 local function attach(strings)
   local bodies = reply.bodies
@@ -78,19 +80,39 @@ function reply.body(body)
   return "x"
 end
 
--- Consecutive jobs that differ only in id and body, for reply.jobs and reply.job. Each body
--- follows the first `skip` bytes of its stored string.
+-- Consecutive jobs that differ only in id and body. Each body follows the first `skip` bytes of
+-- its stored string.
 function reply.rows(first, stored, skip, ttr, reserves, attempt)
   attach(stored)
   return pack(">I7I2I2I6I5I5", first, #stored, skip, ttr, reserves, attempt)
 end
 
 function reply.jobs(lease, count, rows)
-  return pack(">c1Bc0I2c0", "j", #lease, lease, count, rows)
+  return pack(">c1I2B", "j", count, #lease) .. lease .. rows
 end
 
 function reply.job(lease, rows)
-  return pack(">c1Bc0I2c0", "J", #lease, lease, 1, rows)
+  return pack(">c1I2B", "J", 1, #lease) .. lease .. rows
+end
+
+-- The replies to several calls that each got one of these rows, under a lease of its own.
+function reply.job_each(stem, endings, ending, rows)
+  local first, count = struct.unpack(">I7I2", rows)
+  local before, after = pack(">c1I2B", "j", 1, #stem + #endings[1]) .. stem, "\0\1" .. rows:sub(10)
+  local parts = {}
+  for i = 1, count do
+    parts[i] = pack(">c2I7", endings[ending + i - 1], first + i - 1)
+  end
+  return before .. concat(parts, after .. before) .. after
+end
+
+-- The replies to several calls that got consecutive integers.
+function reply.integer_each(first, count)
+  local parts = {}
+  for i = 1, count do
+    parts[i] = pack(">c1I7", "i", first + i - 1)
+  end
+  return concat(parts)
 end
 
 -- Asks the module to put the client in line. `watched` counts the tubes that end the command.

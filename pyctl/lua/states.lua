@@ -12,7 +12,10 @@ local reply = require("reply")
 local runs = require("runs")
 local tubes = require("tubes")
 
-local struct_unpack, SHAPE = struct.unpack, jobs.SHAPE
+local struct_unpack = struct.unpack
+
+local SHAPE, RANK_AND_WEIGHT = jobs.SHAPE, jobs.RANK_AND_WEIGHT
+local SIZE, HOLD, RECORD = keys.BLOCK_SIZE, keys.HOLD, keys.RECORD
 
 local states = {}
 
@@ -37,13 +40,17 @@ function states.promote(tube, most)
   return runs.peek(key) or tubes.NEVER
 end
 
--- Leases jobs that are in no other place, and returns their rows.
-function states.hold(tube, first, count, shape, lease, worker)
+-- Leases jobs that are in no other place, and returns their rows. `add` is how they are held.
+local function lease_out(add, tube, first, count, shape, lease, worker)
   local _, ttr, reserves, attempt, skip, weight = struct_unpack(SHAPE, shape)
   local key = blocks.key(tube, first)
-  holds.add(tube, key, first, count, context.now + ttr * 1000, shape, lease, worker)
+  add(tube, key, first, count, context.now + ttr * 1000, shape, lease, worker)
   tube.reserved = tube.reserved + count
   return reply.rows(first, jobs.fetch(key, first, count, weight), skip, ttr, reserves, attempt)
+end
+
+local function new_lease()
+  return context.lease_stem .. context.LEASE_ENDINGS[context.new_leases(1)]
 end
 
 function states.has_work(tube)
@@ -53,10 +60,10 @@ end
 -- Leases up to `most` jobs of a rank below `rank_limit`, whose bodies fit in `room` KiB. With
 -- `oversize`, the first job is taken whatever its size. Returns the reply.
 function states.reserve(tube, most, worker, rank_limit, room, oversize)
-  local lease, rows, taken = context.new_lease(), {}, 0
+  local lease, rows, taken = new_lease(), { "" }, 0
   while taken < most and tube.ready > 0 do
     local first, count, shape = ready.next(tube)
-    local rank, weight = struct_unpack(">I6xxxxxxxxxxxxxxxxxxI3", shape)
+    local rank, weight = struct_unpack(RANK_AND_WEIGHT, shape)
     weight = weight > 0 and weight or 1
     count = count < most - taken and count or most - taken
     if count * weight > room then
@@ -66,10 +73,21 @@ function states.reserve(tube, most, worker, rank_limit, room, oversize)
       break
     end
     ready.advance(tube, first, count, rank)
-    rows[#rows + 1] = states.hold(tube, first, count, shape, lease, worker)
+    rows[taken == 0 and 1 or #rows + 1] = lease_out(holds.add, tube, first, count, shape, lease, worker)
     taken, room = taken + count, room - count * weight
   end
-  return reply.jobs(lease, taken, rows[2] and table.concat(rows) or rows[1] or "")
+  return reply.jobs(lease, taken, rows[2] and table.concat(rows) or rows[1])
+end
+
+-- Leases one job to each of up to `most` callers, from the run that is next. Returns their replies
+-- and how many they are.
+function states.reserve_each(tube, most, worker)
+  local first, count, shape = ready.next(tube)
+  count = count < most and count or most
+  ready.advance(tube, first, count, (struct_unpack(RANK_AND_WEIGHT, shape)))
+  local ending = context.new_leases(count)
+  local rows = lease_out(holds.add_each, tube, first, count, shape, ending, worker)
+  return reply.job_each(context.lease_stem, context.LEASE_ENDINGS, ending, rows), count
 end
 
 -- The hold that covers `id` under this lease, or nil. A lease past its deadline holds nothing,
@@ -96,6 +114,32 @@ end
 function states.finish(tube, hold, id, count)
   tube.reserved = tube.reserved - count
   erase(tube, hold.key, id, count, hold.shape, holds.trim(hold, id, count))
+end
+
+-- Finishes jobs under a lease each, if all lie in one block and are held alike and alone, as those
+-- of states.reserve_each are. Otherwise returns false and changes nothing.
+function states.finish_each(tube, ids, args, first)
+  local base, count = ids[1] - ids[1] % SIZE - 1, #ids
+  local fields, seen = {}, {}
+  for i = 1, count do
+    local field = HOLD[ids[i] - base]
+    if not field or seen[field] then
+      return false
+    end
+    fields[i], seen[field] = field, true
+  end
+  local key = blocks.key(tube, ids[1])
+  local shape = holds.common_shape(key, fields, args, first)
+  if not shape or shape:sub(-4) ~= jobs.RECORD_ONLY then
+    return false
+  end
+  for i = 1, count do
+    fields[count + i] = RECORD[ids[i] - base]
+  end
+  redis.call("HDEL", key, unpack(fields))
+  tube.reserved, tube.deleted = tube.reserved - count, tube.deleted + count
+  blocks.tidy(tube, ids[1])
+  return true
 end
 
 function states.touch(tube, hold, id, count)
@@ -216,12 +260,18 @@ local function retrieve(tube, job)
 end
 
 -- Takes a job out of any place but a hold. Returns its shape, or nil if it is held.
-function states.withdraw(tube, job)
+local function withdraw(tube, job)
   return retrieve(tube, job) or ready.cut(tube, job.id, jobs.rank(job))
 end
 
+-- Returns the reply, or nil if the job is already held.
+function states.reserve_job(tube, job, worker)
+  local shape, lease = withdraw(tube, job), new_lease()
+  return shape and reply.job(lease, lease_out(holds.add, tube, job.id, 1, shape, lease, worker))
+end
+
 function states.delete(tube, job)
-  local shape = states.withdraw(tube, job)
+  local shape = withdraw(tube, job)
   if shape then
     erase(tube, blocks.key(tube, job.id), job.id, 1, shape)
   end

@@ -7,38 +7,44 @@ local spec = require("spec")
 
 local call, pack = redis.call, struct.pack
 
-local LAYOUT = ">BBI4I2I7I7I4I5I5I5I7I7I7I7I7I7I7I7I2I7I2Bc0Bc0Bc0c0"
-local MOST_CACHED = 20000
+local NUMBERS = ">BBI4I2I7I7I4I5I5I5I7I7I7I7I7I7I7I7I2I7I2"
+-- The numbers, the shapes of head and tail, and the run. The rare counters follow.
+local LAYOUT = NUMBERS .. "c26c26c8"
+local BLANK = string.rep("\0", struct.size(LAYOUT))
+local FORMAT_VERSION = spec.FORMAT_VERSION
+-- A large cache makes every collection of garbage slower by more than it saves.
+local MOST_CACHED = 64
 
-local tubes = { NEVER = 2 ^ 53 }
+-- In place of a cached header that must be decoded afresh.
+local STALE = true
+
+local tubes = { NEVER = 2 ^ 53, STALE = STALE }
 
 local function encode(tube)
-  local head, tail, run = tube.head_shape, tube.tail_shape, tube.run
-  return pack(LAYOUT, spec.FORMAT_VERSION, tube.alive, tube.generation, tube.lap,
+  return pack(NUMBERS, FORMAT_VERSION, tube.alive, tube.generation, tube.lap,
     tube.block, tube.next_id, tube.block_bytes,
     tube.ready, tube.urgent, tube.reserved, tube.total, tube.deleted,
     tube.due, tube.paused_until, tube.tokens_due, tube.indexed_block, tube.indexed_due,
-    tube.head_first, tube.head_count, tube.tail_first, tube.tail_count,
-    #head, head, #tail, tail, #run, run, tube.rest)
+    tube.head_first, tube.head_count, tube.tail_first, tube.tail_count)
+    .. tube.head_shape .. tube.tail_shape .. tube.run .. tube.rest
 end
 
 local function decode(tube, header)
-  local _, rest
+  local _
   _, tube.alive, tube.generation, tube.lap,
     tube.block, tube.next_id, tube.block_bytes,
     tube.ready, tube.urgent, tube.reserved, tube.total, tube.deleted,
     tube.due, tube.paused_until, tube.tokens_due, tube.indexed_block, tube.indexed_due,
     tube.head_first, tube.head_count, tube.tail_first, tube.tail_count,
-    tube.head_shape, tube.tail_shape, tube.run, rest = struct.unpack(LAYOUT:sub(1, -3), header)
-  tube.rest, tube.rare, tube.block_key, tube.other_block = header:sub(rest), nil, nil, nil
+    tube.head_shape, tube.tail_shape, tube.run = struct.unpack(LAYOUT, header)
+  tube.rest = #header > #BLANK and header:sub(#BLANK + 1) or ""
+  tube.rare, tube.block_key, tube.other_block = false, false, false
 end
-
-local BLANK = string.rep("\0", 128)
 
 -- Forgets everything but the name.
 function tubes.reset(tube)
   decode(tube, BLANK)
-  tube.rest, tube.due = "", tubes.NEVER
+  tube.due = tubes.NEVER
 end
 
 function tubes.check_format(version, what)
@@ -49,28 +55,31 @@ function tubes.check_format(version, what)
 end
 
 -- Decoded headers by tube name. One is used only while it equals the stored header, so flushes,
--- replication and other databases cannot make it wrong.
-local cache, cached = {}, 0
+-- replication and other databases cannot make it wrong. The tables are reused in turn.
+local cache, tables, oldest = {}, {}, 1
 
+local function recycle(name)
+  local key, tube = keys.header(arguments.tube(name)), tables[oldest] or { name = "" }
+  tables[oldest], oldest = tube, oldest % MOST_CACHED + 1
+  cache[tube.name], cache[name] = nil, tube
+  tube.name, tube.key, tube.header = name, key, STALE
+  return tube
+end
+
+-- The table is good until the next call. Its `header` is as stored, or false.
 function tubes.open(name)
-  local tube = cache[name] or { name = name, key = keys.header(arguments.tube(name)) }
+  local tube = cache[name] or recycle(name)
   local header = call("GET", tube.key)
   if header == tube.header then
     return tube
   end
   if header then
-    tubes.check_format(header:byte(), "tube " .. reply.quote(name))
+    tubes.check_format(header:byte(), "this tube")
     decode(tube, header)
   else
     tubes.reset(tube)
   end
   tube.header = header
-  if header and not cache[name] then
-    if cached == MOST_CACHED then
-      cache, cached = {}, 0
-    end
-    cache[name], cached = tube, cached + 1
-  end
   return tube
 end
 
@@ -119,7 +128,7 @@ function tubes.save(tube, before, always)
     return
   end
   if tube.rare then
-    tube.rest, tube.rare = cmsgpack.pack(setmetatable(tube.rare, nil)), nil
+    tube.rest, tube.rare = cmsgpack.pack(setmetatable(tube.rare, nil)), false
   end
   local header = encode(tube)
   if always or header ~= before then

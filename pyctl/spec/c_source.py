@@ -72,6 +72,7 @@ def _definition(command: Command) -> list[str]:
         "has_tube": int(command.has_tube),
         "writes": int(command.writes),
         "adds": int(command.access is Access.ADD),
+        "varying": -1 if command.varying is None else command.varying,
         "arity": arity,
         "summary": json.dumps(command.summary),
         "args": f"(RedisModuleCommandArg[]){{{args}{{0}}}}" if args else "NULL",

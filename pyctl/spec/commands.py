@@ -33,7 +33,10 @@ class Arg:
 
 @dataclass(frozen=True)
 class Command:
-    """One command. `handler` is a C function; `retry` says what sending it twice does."""
+    """One command. `handler` is a C function; `retry` says what sending it twice does.
+
+    If `varying` is set, Lua can run calls together that differ only in that many words after the tube.
+    """
 
     name: str
     args: tuple[Arg, ...]
@@ -42,6 +45,7 @@ class Command:
     reply: str
     retry: str = "Safe"
     handler: str = "command_forward"
+    varying: int | None = None
 
     @property
     def has_tube(self) -> bool:
@@ -109,6 +113,7 @@ TUBE_COMMANDS = (
         "The id, which for a duplicate is the existing job's. With `WITHSTATUS`, "
         "`[id, created]` or `[id, duplicate]`",
         retry="Safe with `TOKEN`",
+        varying=1,
     ),
     Command(
         "MPUT",
@@ -131,6 +136,7 @@ TUBE_COMMANDS = (
         "Takes the most urgent ready jobs under a lease, waiting if TIMEOUT is above 0.",
         f"An array of {JOB_ROW}, empty if none is ready",
         retry="Safe; jobs in a lost reply come back after their TTR",
+        varying=0,
     ),
     Command(
         "RESERVEJOB",
@@ -147,6 +153,7 @@ TUBE_COMMANDS = (
         "Finishes and removes held jobs.",
         "For each id, 1, or 0 if it is not held under this lease",
         retry=REPEAT_IS_ZERO,
+        varying=2,
     ),
     Command(
         "TOUCH",

@@ -66,6 +66,7 @@ def _command(command: Command) -> dict[str, object]:
         "name": command.name.lower(),
         "syntax": command.syntax,
         "writes": command.writes,
+        "varying": command.varying or 0,
         "least": command.least_words - 2,
         "most": False if command.is_variadic else command.least_words - 2,
         "options": {arg.token: "rest" if arg.multiple else arg.kind for arg in keywords},

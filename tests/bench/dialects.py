@@ -1,0 +1,131 @@
+"""The same put, reserve and delete, in beanstalkd's protocol and in ours. Every reply is checked."""
+
+import random
+import re
+import time
+from dataclasses import dataclass
+from itertools import cycle
+
+VARIANTS = 101
+
+
+@dataclass(frozen=True)
+class Workload:
+    batch: int = 1
+    body_size: int = 100
+    random_priorities: bool = False
+    random_delays: bool = False
+
+    @property
+    def is_mixed(self):
+        return self.random_priorities or self.random_delays
+
+    def jobs(self, rng):
+        """One batch of `(priority, delay, body)`. No two bodies are alike, as Lua would share them."""
+        return [
+            (
+                rng.randrange(100_000) if self.random_priorities else 1024,
+                rng.randint(1, 3) if self.random_delays else 0,
+                rng.randbytes(self.body_size // 2).hex().encode(),
+            )
+            for _ in range(self.batch)
+        ]
+
+
+def resp(*words):
+    words = [word if isinstance(word, bytes) else str(word).encode() for word in words]
+    return b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%s\r\n" % (len(w), w) for w in words)
+
+
+class Beanstalk:
+    """A batch is that many commands, pipelined."""
+
+    RESERVED = re.compile(rb"RESERVED (\d+)")
+
+    def __init__(self, workload, rng, _tubes):
+        put = b"put %d %d 60 %d\r\n%s\r\n"
+        batches = [workload.jobs(rng) for _ in range(VARIANTS // workload.batch + 2)]
+        self.puts = cycle(b"".join(put % (p, d, len(b), b) for p, d, b in jobs) for jobs in batches)
+        self.batch = workload.batch
+
+    def put(self):
+        reply = yield next(self.puts), self.batch
+        assert reply.count(b"INSERTED") == self.batch, reply[:200]
+
+    def take(self):
+        reply = yield b"reserve\r\n" * self.batch, 2 * self.batch
+        deletes = b"".join([b"delete %s\r\n" % id_ for id_ in self.RESERVED.findall(reply)])
+        reply = yield deletes, self.batch
+        assert reply == b"DELETED\r\n" * self.batch, reply[:200]
+
+
+class Ours:
+    """A batch is one command; but jobs with different options are pipelined PUTs."""
+
+    ROW = re.compile(rb"\n:(\d+)\r\n(\$\d+\r\n\w+\r\n)\$")
+    ROW_LINES = 11
+
+    def __init__(self, workload, rng, tubes):
+        self.workload, self.rng = workload, rng
+        self.tubes = [resp(tube)[4:] for tube in tubes]
+        self.tube = self.tubes[0]
+        batches = [workload.jobs(rng) for _ in range(VARIANTS // workload.batch + 2)]
+        self.puts = cycle([self._put(jobs).split(b"$1\r\n?\r\n") for jobs in batches])
+        self.put_lines = workload.batch + (workload.batch > 1 and not workload.is_mixed)
+
+    def _put(self, jobs):
+        if self.workload.is_mixed:
+            return b"".join(resp("MYMOD.PUT", "?", b, "PRIORITY", p, "DELAY", d) for p, d, b in jobs)
+        bodies = [body for _, _, body in jobs]
+        if len(bodies) == 1:
+            return resp("MYMOD.PUT", "?", *bodies)
+        return resp("MYMOD.MPUT", "?", "BODIES", *bodies)
+
+    def put(self):
+        if len(self.tubes) > 1:
+            self.tube = self.rng.choice(self.tubes)
+        reply = yield self.tube.join(next(self.puts)), self._lines_of_put
+        assert reply.count(b":") == self.workload.batch, reply[:200]
+
+    def _lines_of_put(self, start):
+        assert start[0] != ord("-"), start
+        return self.put_lines
+
+    def _lines_of_jobs(self, start):
+        return 1 + self.ROW_LINES * int(start[1 : start.index(b"\r")])
+
+    def take(self):
+        wanted = self.workload.batch
+        while wanted:
+            count = b"%d" % wanted
+            reserve = b"*6\r\n$13\r\nMYMOD.RESERVE\r\n%s$5\r\nCOUNT\r\n$%d\r\n%s\r\n$7\r\nTIMEOUT\r\n$2\r\n60\r\n"
+            reply = yield reserve % (self.tube, len(count), count), self._lines_of_jobs
+            rows = self.ROW.findall(reply)
+            assert rows, reply[:200]
+            ids = b"".join([b"$%d\r\n%s\r\n" % (len(id_), id_) for id_, _ in rows])
+            ack = b"*%d\r\n$9\r\nMYMOD.ACK\r\n%s%s%s" % (3 + len(rows), self.tube, rows[0][1], ids)
+            reply = yield ack, 1 + len(rows)
+            assert reply.count(b":1\r\n") == len(rows), reply[:200]
+            wanted -= len(rows)
+
+
+def speaker(dialect, workload, seed, tubes=("bench",)):
+    return dialect(workload, random.Random(seed), tubes)
+
+
+def cycles(talker, batch, seconds):
+    """Put a batch, reserve a batch and delete it, for this long."""
+    deadline, jobs = time.monotonic() + seconds, 0
+    while time.monotonic() < deadline:
+        yield from talker.put()
+        yield from talker.take()
+        jobs += batch
+    return jobs
+
+
+def fill(talker, batch, batches, *, then_drain=False):
+    for _ in range(batches):
+        yield from talker.put()
+    for _ in range(batches if then_drain else 0):
+        yield from talker.take()
+    return batch * batches
