@@ -1,6 +1,7 @@
 /* Loads the module and wires its parts together. */
 #include "main/census.h"
 #include "main/commands.h"
+#include "main/handover.h"
 #include "main/hunt.h"
 #include "main/library.h"
 #include "main/recovery.h"
@@ -31,7 +32,8 @@ static void on_topology_change(RedisModuleCtx *ctx) {
 
 static void on_server_event(RedisModuleCtx *ctx, RedisModuleEvent event, uint64_t phase,
                             void *data) {
-    (void)ctx, (void)data;
+    (void)data;
+    if (event.id == REDISMODULE_EVENT_ROLE_CHANGED) handover_begin(ctx);
     if (event.id == REDISMODULE_EVENT_CONFIG) {
         settings_changed();
     } else if (event.id != REDISMODULE_EVENT_LOADING || phase == REDISMODULE_LOADING_ENDED) {
@@ -72,6 +74,7 @@ __attribute__((visibility("default"))) int RedisModule_OnLoad(RedisModuleCtx *ct
     reserve_start();
     relay_start();
     census_start();
+    handover_start();
     shards_on_change(on_topology_change);
     recover_timers();
     return REDISMODULE_OK;

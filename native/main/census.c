@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "main/cluster_nodes.h"
 #include "main/library.h"
 #include "main/settings.h"
 #include "main/survey.h"
@@ -14,13 +15,12 @@ typedef struct {
     void *data;
     Task task;
     Survey survey;
-    Buffer claim; /* What this shard said it owns when the survey began. */
+    Claim claim; /* What this shard said it owns when the survey began. */
     Buffer result;
 } Census;
 
 static void conclude(RedisModuleCtx *ctx, Census *census, const char *error) {
     census->handler(ctx, error, buffer_bytes(&census->result), census->data);
-    buffer_free(&census->claim);
     buffer_free(&census->result);
     free(census);
 }
@@ -29,7 +29,7 @@ static void find(RedisModuleCtx *ctx, void *owner) {
     Census *census = owner;
     RedisModuleString *word = string_of_number(census->question.job);
     RedisModuleString *registry =
-        survey_registry(ctx, census->question.job / SPEC_IDS_PER_SLOT % SPEC_SLOTS);
+        survey_registry(ctx, census->question.job / SPEC_IDS_PER_SLOT % SLOT_COUNT);
     RedisModuleCallReply *reply =
         registry ? library_call(ctx, FUNCTION_FIND, registry, &word, 1) : NULL;
     if (reply) {
@@ -42,43 +42,15 @@ static void find(RedisModuleCtx *ctx, void *owner) {
     conclude(ctx, census, reply ? NULL : library_error());
 }
 
-/* Reads the slots from the end of our line of CLUSTER NODES, where a bracket marks a migration. */
-static bool parse_own_slots(char *line, SlotSet *slots, Buffer *claim) {
-    enum { EPOCH_FIELD = 6, FIRST_SLOT_FIELD = 8 };
-    char *rest;
-    int field = 0;
-    for (char *word = strtok_r(line, " ", &rest); word;
-         word = strtok_r(NULL, " ", &rest), field++) {
-        if (field == EPOCH_FIELD) buffer_append(claim, word, strlen(word));
-        if (field < FIRST_SLOT_FIELD) continue;
-        if (*word == '[') return false;
-        char *end;
-        unsigned long first = strtoul(word, &end, 10);
-        unsigned long last = *end == '-' ? strtoul(end + 1, NULL, 10) : first;
-        for (unsigned long slot = first; slot <= last && slot < SPEC_SLOTS; slot++)
-            slots_toggle(slots, slot);
-    }
-    return true;
+static Claim read_claim(RedisModuleCtx *ctx) {
+    if (shards_membership() == MEMBERSHIP_CLUSTER) return cluster_own_claim(ctx);
+    return (Claim){.slots = slots_of_this_server()};
 }
 
-/* Describes what this shard owns at this instant, which the topology may not know yet. Returns
- * false while one of its slots is moving. */
-static bool read_claim(RedisModuleCtx *ctx, SlotSet *slots, Buffer *claim) {
-    bool settled = true;
-    *slots = (SlotSet){0};
-    if (shards_membership() == MEMBERSHIP_CLUSTER) {
-        RedisModuleCallReply *reply = RedisModule_Call(ctx, "CLUSTER", "Ec", "NODES");
-        Bytes table = bytes_of_reply(reply);
-        char *text = copy_bytes(table.data, table.length), *rest;
-        for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
-            if (strstr(line, " myself,")) settled = parse_own_slots(line, slots, claim);
-        free(text);
-        RedisModule_FreeCallReply(reply);
-    } else if (shards_membership() != MEMBERSHIP_LOST) {
-        *slots = slots_of_this_server();
-    }
-    buffer_append(claim, slots, sizeof *slots);
-    return settled;
+static bool claim_stands(RedisModuleCtx *ctx, const Claim *before) {
+    Claim now = read_claim(ctx);
+    return !now.is_moving && now.epoch == before->epoch &&
+           memcmp(&now.slots, &before->slots, sizeof now.slots) == 0;
 }
 
 static void on_rows(Survey *survey, Bytes rows) {
@@ -88,13 +60,8 @@ static void on_rows(Survey *survey, Bytes rows) {
 
 static void on_end(RedisModuleCtx *ctx, Survey *survey, const char *error) {
     Census *census = survey->owner;
-    SlotSet slots;
-    Buffer claim = {0};
-    if (census->question.kind == CENSUS_OWNED &&
-        !(read_claim(ctx, &slots, &claim) &&
-          bytes_equal(buffer_bytes(&claim), buffer_bytes(&census->claim))))
+    if (census->question.kind == CENSUS_OWNED && !claim_stands(ctx, &census->claim))
         error = SLOTS_MOVING;
-    buffer_free(&claim);
     conclude(ctx, census, error);
 }
 
@@ -103,12 +70,15 @@ static void count(RedisModuleCtx *ctx, void *owner) {
     Survey *survey = &census->survey;
     *survey =
         (Survey){.db = census->question.db, .on_rows = on_rows, .on_end = on_end, .owner = census};
-    if (census->question.kind == CENSUS_STORED) {
-        memset(&survey->unread, 0xff, sizeof survey->unread);
-    } else if (!read_claim(ctx, &survey->unread, &census->claim)) {
+    if (census->question.kind == CENSUS_STORED)
+        memset(&census->claim.slots, 0xff, sizeof(SlotSet));
+    else
+        census->claim = read_claim(ctx);
+    if (census->claim.is_moving) {
         conclude(ctx, census, SLOTS_MOVING);
         return;
     }
+    survey->unread = census->claim.slots;
     buffer_append(&census->result, &survey->unread, sizeof survey->unread);
     survey_begin(survey);
 }

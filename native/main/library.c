@@ -5,6 +5,7 @@
 
 #include "base/slot.h"
 #include "main/commands.h"
+#include "main/handover.h"
 #include "main/shards.h"
 #include "main/text.h"
 
@@ -91,6 +92,10 @@ static bool install(RedisModuleCtx *ctx) {
 
 RedisModuleCallReply *library_call(RedisModuleCtx *ctx, Function function, RedisModuleString *key,
                                    RedisModuleString **args, size_t count) {
+    if (key && handover_is_pending()) {
+        set_error(word_of("TRYAGAIN this server is taking over its slots"));
+        return NULL;
+    }
     RedisModuleCallReply *reply = fcall(ctx, function, key, args, count);
     if (!reply && strcmp(last_error, "ERR Function not found") == 0 && install(ctx))
         reply = fcall(ctx, function, key, args, count);

@@ -15,6 +15,7 @@ typedef enum {
     MESSAGE_FORWARD = 2,
     MESSAGE_VIEW = 3,
     MESSAGE_WATCH = 4,
+    MESSAGE_STRAYS = 5,
     MESSAGE_KINDS,
 } MessageKind;
 

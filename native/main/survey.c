@@ -11,7 +11,7 @@ enum { SLOTS_A_STEP = 256 };
 SlotSet slots_of_this_server(void) {
     SlotSet slots = {0};
     bool alone = shards_membership() == MEMBERSHIP_ALONE;
-    for (unsigned slot = 0; slot < SPEC_SLOTS; slot++)
+    for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
         if (alone || shards_is_me(shards_owner(slot))) slots_toggle(&slots, slot);
     return slots;
 }
@@ -28,7 +28,7 @@ bool survey_next_row(Reader *rows, TubeRow *row) {
 
 RedisModuleString *survey_registry(RedisModuleCtx *ctx, unsigned slot) {
     /* Only Lua knows the names. They are equally long, and it sends them joined. */
-    static Buffer names[SPEC_SLOTS / SLOTS_A_STEP];
+    static Buffer names[SLOT_COUNT / SLOTS_A_STEP];
     Buffer *group = &names[slot / SLOTS_A_STEP];
     if (group->length == 0) {
         RedisModuleString *args[] = {string_of_number(slot - slot % SLOTS_A_STEP),
@@ -77,7 +77,7 @@ static void read_page(RedisModuleCtx *ctx, Survey *survey, RedisModuleString *re
 /* Passes over empty slots, up to the first page of tubes. */
 static void advance(RedisModuleCtx *ctx, Survey *survey) {
     bool empty_database = RedisModule_DbSize(ctx) == 0, worked = false;
-    for (int seen = 0; !worked && seen < SLOTS_A_STEP && survey->slot < SPEC_SLOTS; seen++) {
+    for (int seen = 0; !worked && seen < SLOTS_A_STEP && survey->slot < SLOT_COUNT; seen++) {
         if (!slots_have(&survey->unread, survey->slot)) {
             survey->slot++;
             continue;
@@ -85,7 +85,7 @@ static void advance(RedisModuleCtx *ctx, Survey *survey) {
         RedisModuleString *registry = empty_database ? NULL : survey_registry(ctx, survey->slot);
         if (!registry && !empty_database) {
             skip_slot(survey);
-            survey->slot = SPEC_SLOTS;
+            survey->slot = SLOT_COUNT;
             return;
         }
         worked = registry && RedisModule_KeyExists(ctx, registry);
@@ -100,7 +100,7 @@ static void advance(RedisModuleCtx *ctx, Survey *survey) {
 static void step(RedisModuleCtx *ctx, void *owner) {
     Survey *survey = owner;
     advance(ctx, survey);
-    if (survey->slot < SPEC_SLOTS) {
+    if (survey->slot < SLOT_COUNT) {
         pump_soon(&survey->task);
         return;
     }

@@ -4,18 +4,7 @@
 #include "base/wire.h"
 #include "generated.h"
 #include "main/pump.h"
-
-typedef struct {
-    unsigned char bits[SPEC_SLOTS / 8];
-} SlotSet;
-
-static inline bool slots_have(const SlotSet *slots, unsigned slot) {
-    return slots->bits[slot / 8] >> (slot % 8) & 1;
-}
-
-static inline void slots_toggle(SlotSet *slots, unsigned slot) {
-    slots->bits[slot / 8] ^= 1U << (slot % 8);
-}
+#include "main/slot_set.h"
 
 /* All slots on a lone server, else those that the topology gives it. */
 SlotSet slots_of_this_server(void);

@@ -141,7 +141,7 @@ static View *open_view(RedisModuleCtx *ctx, bool local) {
 static void ask_shards(RedisModuleCtx *ctx, View *view) {
     Question question = {view->local ? CENSUS_STORED : CENSUS_OWNED, RedisModule_GetSelectedDb(ctx),
                          0};
-    for (unsigned slot = 0; slot < SPEC_SLOTS; slot++)
+    for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
         if (view->local || shards_owner(slot)) slots_toggle(&view->unclaimed, slot);
     view->unanswered = view->shards = view->local ? 1 : shards_count();
     for (size_t i = 0; i < view->shards; i++)
@@ -197,7 +197,7 @@ void command_find(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleSt
                   int argc) {
     (void)command, (void)argc;
     uint64_t id;
-    if (!word_to_uint(bytes_of(argv[1]), SPEC_IDS_PER_SLOT * SPEC_SLOTS - 1, &id) || id == 0) {
+    if (!word_to_uint(bytes_of(argv[1]), SPEC_IDS_PER_SLOT * SLOT_COUNT - 1, &id) || id == 0) {
         RedisModule_ReplyWithError(ctx, "ERR id must be a positive integer below 2^53");
         return;
     }

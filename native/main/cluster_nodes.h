@@ -1,0 +1,17 @@
+/* What Redis Cluster says at this instant, which the topology may not know yet. */
+#pragma once
+
+#include "base/shard_id.h"
+#include "main/redis_api.h"
+#include "main/slot_set.h"
+
+typedef struct {
+    SlotSet slots;
+    uint64_t epoch;
+    bool is_moving; /* Whether a slot is on its way to or from this server. */
+} Claim;
+
+Claim cluster_own_claim(RedisModuleCtx *ctx);
+
+/* The other primaries that are not known to have failed, as ShardId values. */
+Buffer cluster_other_primaries(RedisModuleCtx *ctx);

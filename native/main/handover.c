@@ -1,0 +1,146 @@
+#include "main/handover.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "generated.h"
+#include "main/cluster_nodes.h"
+#include "main/pump.h"
+#include "main/settings.h"
+#include "main/shards.h"
+#include "main/text.h"
+
+enum { SLOTS_A_STEP = 256, KEYS_TO_INSPECT = 100, RETRY_MILLISECONDS = 1000, MOST_TRIES = 60 };
+
+/* A question to one other primary. Only its first try holds the tubes back. */
+typedef struct {
+    Task task;
+    ShardId shard;
+    int tries;
+} Inquiry;
+
+/* The search for another shard's keys on this one. */
+typedef struct {
+    Task task;
+    Sender sender;
+    SlotSet slots;
+    unsigned next_slot;
+} Search;
+
+static size_t pending;
+
+bool handover_is_pending(void) {
+    return pending > 0;
+}
+
+static bool is_primary(RedisModuleCtx *ctx) {
+    return !(RedisModule_GetContextFlags(ctx) & REDISMODULE_CTX_REPLICA);
+}
+
+static bool holds_our_keys(RedisModuleCtx *ctx, unsigned slot) {
+    static const char prefix[] = MODULE_NAME ":{";
+    RedisModuleCallReply *keys = RedisModule_Call(ctx, "CLUSTER", "Ecll", "GETKEYSINSLOT",
+                                                  (long long)slot, (long long)KEYS_TO_INSPECT);
+    size_t count =
+        RedisModule_CallReplyType(keys) == REDISMODULE_REPLY_ARRAY ? RedisModule_CallReplyLength(keys) : 0;
+    bool found = count == KEYS_TO_INSPECT;
+    for (size_t i = 0; i < count && !found; i++) {
+        Bytes key = bytes_of_reply(RedisModule_CallReplyArrayElement(keys, i));
+        found = key.length >= sizeof prefix && memcmp(key.data, prefix, sizeof prefix - 1) == 0;
+    }
+    RedisModule_FreeCallReply(keys);
+    return found;
+}
+
+static void search_step(RedisModuleCtx *ctx, void *owner) {
+    Search *search = owner;
+    for (int looked = 0; looked < SLOTS_A_STEP && search->next_slot < SLOT_COUNT; search->next_slot++) {
+        if (!slots_have(&search->slots, search->next_slot)) continue;
+        if (!holds_our_keys(ctx, search->next_slot)) slots_toggle(&search->slots, search->next_slot);
+        looked++;
+    }
+    if (search->next_slot < SLOT_COUNT) {
+        pump_soon(&search->task);
+        return;
+    }
+    shards_respond(ctx, &search->sender, (Bytes){(const char *)&search->slots, sizeof(SlotSet)});
+    free(search);
+}
+
+static void on_question(RedisModuleCtx *ctx, const Sender *sender, Bytes slots) {
+    Search *search = allocate(sizeof *search);
+    search->task = (Task){.run = search_step, .owner = search};
+    search->sender = *sender;
+    /* The old primary of a manual failover has all the keys, as their owner or as a replica. */
+    SlotSet own = cluster_own_claim(ctx).slots;
+    for (size_t i = 0; i < sizeof own.bits && i < slots.length && is_primary(ctx); i++)
+        search->slots.bits[i] = slots.data[i] & ~own.bits[i];
+    pump_soon(&search->task);
+}
+
+static void resume_migrations(RedisModuleCtx *ctx, const ShardId *target, Bytes response) {
+    SlotSet strayed = {0};
+    if (response.length == sizeof strayed) memcpy(&strayed, response.data, sizeof strayed);
+    for (unsigned slot = 0; slot < SLOT_COUNT; slot++) {
+        if (!slots_have(&strayed, slot)) continue;
+        RedisModule_Log(ctx, "warning",
+                        "Slot %u was moving to %s at the failover. Its tubes answer TRYAGAIN until "
+                        "the move is finished: run redis-cli --cluster fix",
+                        slot, target->text);
+        RedisModule_FreeCallReply(RedisModule_Call(ctx, "CLUSTER", "Eclcc", "SETSLOT",
+                                                   (long long)slot, "MIGRATING", target->text));
+    }
+}
+
+static void on_response(RedisModuleCtx *ctx, const char *error, Bytes response, void *data) {
+    Inquiry *inquiry = data;
+    if (!error && is_primary(ctx)) resume_migrations(ctx, &inquiry->shard, response);
+    if (inquiry->tries++ == 0) pending--;
+    if (error && inquiry->tries < MOST_TRIES && is_primary(ctx))
+        pump_after(&inquiry->task, RETRY_MILLISECONDS);
+    else
+        free(inquiry);
+}
+
+static void ask(RedisModuleCtx *ctx, void *owner) {
+    Inquiry *inquiry = owner;
+    SlotSet own = cluster_own_claim(ctx).slots;
+    shards_request(ctx, &inquiry->shard, MESSAGE_STRAYS, (Bytes){(const char *)&own, sizeof own},
+                   settings.shard_timeout_milliseconds, on_response, inquiry);
+}
+
+static void ask_all(RedisModuleCtx *ctx, void *owner) {
+    free(owner);
+    Buffer primaries = is_primary(ctx) ? cluster_other_primaries(ctx) : (Buffer){0};
+    for (size_t offset = 0; offset < primaries.length; offset += sizeof(ShardId)) {
+        Inquiry *inquiry = allocate(sizeof *inquiry);
+        inquiry->task = (Task){.run = ask, .owner = inquiry};
+        memcpy(&inquiry->shard, primaries.data + offset, sizeof(ShardId));
+        pending++;
+        ask(ctx, inquiry);
+    }
+    buffer_free(&primaries);
+    pending--;
+}
+
+/* From version 8, Valkey replicates the state of a migration itself. */
+static bool server_remembers_migrations(RedisModuleCtx *ctx) {
+    RedisModuleServerInfo *info = RedisModule_GetServerInfo(ctx, "server");
+    const char *version = RedisModule_ServerInfoGetFieldC(info, "valkey_version");
+    bool remembers = version && strtol(version, NULL, 10) >= 8;
+    RedisModule_FreeServerInfo(ctx, info);
+    return remembers;
+}
+
+void handover_begin(RedisModuleCtx *ctx) {
+    if (shards_membership() != MEMBERSHIP_CLUSTER || server_remembers_migrations(ctx)) return;
+    /* Not at once: Redis announces the new role before it takes over the slots. */
+    Task *task = allocate(sizeof *task);
+    *task = (Task){.run = ask_all, .owner = task, .urgent = true};
+    pending++;
+    pump_soon(task);
+}
+
+void handover_start(void) {
+    shards_on_message(MESSAGE_STRAYS, on_question);
+}
