@@ -24,7 +24,8 @@ static void read_claim(char *line, void *result) {
     if (!strstr(line, " myself,")) return;
     char *rest;
     int field = 0;
-    for (char *word = strtok_r(line, " ", &rest); word; word = strtok_r(NULL, " ", &rest), field++) {
+    for (char *word = strtok_r(line, " ", &rest); word;
+         word = strtok_r(NULL, " ", &rest), field++) {
         if (field == EPOCH_FIELD) claim->epoch = strtoull(word, NULL, 10);
         claim->is_moving |= field >= FIRST_SLOT_FIELD && *word == '[';
         if (field < FIRST_SLOT_FIELD || *word == '[') continue;

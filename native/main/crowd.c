@@ -51,7 +51,8 @@ static void arrange(Crowd *crowd, Member **order, Call *calls) {
     for (size_t i = 0; i < crowd->count; i++) {
         Member *member = order[i];
         bool joins = i + 1 < crowd->count && are_alike(member, order[i + 1]);
-        calls[i] = (Call){member->op, member->words, joins ? (size_t)member->varying : member->count, joins};
+        calls[i] = (Call){member->op, member->words,
+                          joins ? (size_t)member->varying : member->count, joins};
     }
 }
 
@@ -69,7 +70,8 @@ static void run(RedisModuleCtx *ctx, void *owner) {
         while (member->count > 0)
             string_free(member->words[--member->count]);
         if (answer_kind(&answer) == ANSWER_WAIT) {
-            reserve_for_blocked(member->client, crowd->task.db, answer_wait_plan(&answer), tube_of(crowd));
+            reserve_for_blocked(member->client, crowd->task.db, answer_wait_plan(&answer),
+                                tube_of(crowd));
         } else {
             RedisModuleCtx *reply = blocked_open_reply(member->client);
             answer_reply(reply, &answer, tube_of(crowd));

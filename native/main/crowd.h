@@ -6,4 +6,5 @@
 #include "main/tubes.h"
 
 /* Blocks the client and takes over its call, if that is likely to pay. */
-bool crowd_admit(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleString *tube, const Call *call);
+bool crowd_admit(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleString *tube,
+                 const Call *call);

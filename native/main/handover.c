@@ -41,8 +41,9 @@ static bool holds_our_keys(RedisModuleCtx *ctx, unsigned slot) {
     static const char prefix[] = MODULE_NAME ":{";
     RedisModuleCallReply *keys = RedisModule_Call(ctx, "CLUSTER", "Ecll", "GETKEYSINSLOT",
                                                   (long long)slot, (long long)KEYS_TO_INSPECT);
-    size_t count =
-        RedisModule_CallReplyType(keys) == REDISMODULE_REPLY_ARRAY ? RedisModule_CallReplyLength(keys) : 0;
+    size_t count = RedisModule_CallReplyType(keys) == REDISMODULE_REPLY_ARRAY
+                       ? RedisModule_CallReplyLength(keys)
+                       : 0;
     bool found = count == KEYS_TO_INSPECT;
     for (size_t i = 0; i < count && !found; i++) {
         Bytes key = bytes_of_reply(RedisModule_CallReplyArrayElement(keys, i));
@@ -54,9 +55,11 @@ static bool holds_our_keys(RedisModuleCtx *ctx, unsigned slot) {
 
 static void search_step(RedisModuleCtx *ctx, void *owner) {
     Search *search = owner;
-    for (int looked = 0; looked < SLOTS_A_STEP && search->next_slot < SLOT_COUNT; search->next_slot++) {
+    for (int looked = 0; looked < SLOTS_A_STEP && search->next_slot < SLOT_COUNT;
+         search->next_slot++) {
         if (!slots_have(&search->slots, search->next_slot)) continue;
-        if (!holds_our_keys(ctx, search->next_slot)) slots_toggle(&search->slots, search->next_slot);
+        if (!holds_our_keys(ctx, search->next_slot))
+            slots_toggle(&search->slots, search->next_slot);
         looked++;
     }
     if (search->next_slot < SLOT_COUNT) {

@@ -105,7 +105,10 @@ function plain.call(keys, args, op)
   end
   describe_server()
   local tube, script = dispatch.run(keys[1], command.writes, struct.pack(">BBI2", op, 1, #args), 1, args, 1)
-  return tube and play(script, keys[1], reply.bodies) or redis.error_reply(script)
+  if not tube then
+    return redis.error_reply(script)
+  end
+  return play(script, keys[1], reply.bodies)
 end
 
 return plain

@@ -1,6 +1,7 @@
 """Generates the C that carries the module's name, its command table and the Lua library."""
 
 import json
+from collections.abc import Mapping
 
 from pyctl.spec import limits
 from pyctl.spec.commands import (
@@ -99,5 +100,5 @@ def _argument(arg: Arg, index: int) -> str:
     return f"{{{_designated(fields)}}}"
 
 
-def _designated(fields: dict[str, object]) -> str:
+def _designated(fields: Mapping[str, object]) -> str:
     return ", ".join(f".{key} = {value}" for key, value in fields.items())

@@ -75,7 +75,9 @@ class Ours:
 
     def _put(self, jobs):
         if self.workload.is_mixed:
-            return b"".join(resp("MYMOD.PUT", "?", b, "PRIORITY", p, "DELAY", d) for p, d, b in jobs)
+            return b"".join(
+                resp("MYMOD.PUT", "?", b, "PRIORITY", p, "DELAY", d) for p, d, b in jobs
+            )
         bodies = [body for _, _, body in jobs]
         if len(bodies) == 1:
             return resp("MYMOD.PUT", "?", *bodies)

@@ -3,10 +3,12 @@
 import functools
 import os
 import random
+import signal
 import socket
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import redis
@@ -135,6 +137,16 @@ class Server:
         self.process.kill()
         self.process.wait()
         self.redis.connection_pool.disconnect()
+
+    @contextmanager
+    def frozen(self):
+        """Stop the process. What is sent meanwhile reaches it in one turn of its event loop."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def restart(self):
         self.kill()

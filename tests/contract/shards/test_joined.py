@@ -1,0 +1,116 @@
+"""Standalone servers joined by CLUSTERSET serve as one queue."""
+
+import random
+from itertools import count
+
+import pytest
+from redis.crc import key_slot
+
+from tests.support.jobs import Wire, as_map, bodies, job_stats, refusal, reserve, waiter
+from tests.support.servers import Server, wait_until
+
+HERE = next(f"t{n}" for n in count() if key_slot(b"t%d" % n) < 8192)
+THERE = next(f"t{n}" for n in count() if key_slot(b"t%d" % n) >= 8192)
+
+
+@pytest.fixture
+def members():
+    with Server() as a, Server() as b:
+        shards = f"SHARD 1 SLOTRANGE 0 8191 ADDR @127.0.0.1:{a.port} MASTER "
+        shards += f"SHARD 2 SLOTRANGE 8192 16383 ADDR @127.0.0.1:{b.port} MASTER"
+        for my_id, server in enumerate((a, b), 1):
+            server(
+                *f"CLUSTERSET HASHFUNC CRC16 NUMSLOTS 16384 MYID {my_id} RANGES 2 {shards}".split()
+            )
+        yield a, b
+
+
+def test_any_member_runs_any_command_on_the_owner(members):
+    a, b = members
+    large = bytes(range(256)) * 4096
+    ids = a("MPUT", THERE, "RETRIES", 1, "BODIES", "x", large)
+    assert (a("TUBES", "LOCAL"), b("TUBES", "LOCAL")) == ([], [THERE.encode()])
+    assert a("PEEK", THERE, ids[1]) == [ids[1], large]
+    job = reserve(a, THERE)
+    assert a("FAIL", THERE, job.lease, job.id, "ERROR", "no") == b"delayed"
+    assert job_stats(a, THERE, job.id)["error"] == b"no"
+    job = reserve(a, THERE, "WATCH", HERE)
+    assert (job.body, a("ACK", THERE, job.lease, job.id, 1)) == (large, [1, 0])
+    assert refusal(a, "PUT", THERE, "x", "TTR", "y").startswith("ERR TTR")
+    assert as_map(a("STATS"))["total-jobs"] == 2
+    assert a("FIND", ids[0]) == THERE.encode()
+
+
+def test_a_waiter_on_one_member_is_served_by_the_other(members):
+    a, b = members
+    wire = waiter(a, THERE, seen=(b, THERE))
+    b("PUT", THERE, "x")
+    assert bodies(wire.read()) == [b"x"]
+
+
+def test_the_owners_limits_hold_for_a_forwarded_command(members):
+    a, b = members
+    a("PUT", THERE, "x")
+    b.redis.config_set("maxmemory", 1)
+    assert refusal(a, "PUT", THERE, "y").startswith("OOM")
+    assert reserve(a, THERE).body == b"x"
+
+
+def test_a_forwarded_write_waits_out_a_pause_on_the_owner(members):
+    a, b = members
+    a("PUT", THERE, "x")
+    b.redis.client_pause(200, all=False)
+    assert a("DROP", THERE) == 1
+
+
+def test_a_transaction_cannot_reach_another_member(members):
+    with Wire(members[0]) as wire:
+        wire.call("MULTI")
+        for words in ("PUT", THERE, "x"), ("RESERVE", THERE), ("PUT", HERE, "x"):
+            wire(*words)
+        put, reserved, local = wire.call("EXEC")
+    assert ("MULTI" in put, "MULTI" in reserved, type(local)) == (True, True, int)
+
+
+def test_a_dead_owner_is_named(members):
+    a, b = members
+    b.kill()
+    for words in ("PUT", THERE, "x"), ("RESERVE", THERE, "TIMEOUT", 10):
+        assert refusal(a, *words).startswith(f"SHARDDOWN shard {2:040}")
+    assert a("PUT", HERE, "x") > 0
+
+
+def test_a_member_that_lost_its_topology_refuses_job_commands(members):
+    a, b = members
+    b.kill()
+    (file,) = wait_until(lambda: list(a.directory.glob("*.topology")))
+    a.kill()
+    file.write_text("damaged")
+    a.start()
+    for words in ("PUT", THERE, "x"), ("RESERVE", HERE), ("STATS",):
+        assert refusal(a, *words).startswith("ERRCLUSTER")
+
+
+def test_damaged_messages_crash_nothing(members):
+    a, _ = members
+    rng = random.Random(4)
+    pieces = [
+        b"\0" * 4,
+        b"\0\0\0\2t0",
+        b"\0\1",
+        b"\0\2",
+        b"\1",
+        b"\3",
+        b"j",
+        b"o",
+        b"d",
+        b"l",
+        b"\xff" * 4,
+    ]
+    with Wire(a) as wire:
+        for number in range(3000):
+            payload = b"\0" * 7 + b"\1" + b"".join(rng.choices(pieces, k=rng.randrange(14)))
+            function = rng.choice([1, 2, 2, 2, 4, 4, 4, 4] + [3, 5] * (number % 50 == 0))
+            assert wire("INNERCOMMUNICATION", 9, "f" * 40, function, payload, number) == b"OK"
+    job_id = a("PUT", THERE, "x")
+    assert reserve(a, THERE).id == job_id

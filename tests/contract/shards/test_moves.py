@@ -1,0 +1,145 @@
+"""Totals from any node, and tubes whose slots move."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from redis.crc import key_slot
+
+from tests.contract.shards.conftest import settled
+from tests.support.cluster import Cluster, cluster_command, node_id
+from tests.support.jobs import Wire, as_map, bodies, dump, info, refusal, reserve, waiter, waiting
+from tests.support.servers import wait_until
+
+TUBES = [f"tube{n}" for n in range(30)]
+
+
+def fill(cluster):
+    return {tube: cluster.owner(tube)("MPUT", tube, "BODIES", "a", "b")[0] for tube in TUBES}
+
+
+def settled_reply(node, *words):
+    with Wire(node) as wire:
+        return wait_until(
+            lambda: not str(r := wire(*words)).startswith(("TRYAGAIN", "SHARDDOWN")) and r
+        )
+
+
+def check_views(nodes, first_ids):
+    for node in nodes:
+        assert as_map(settled_reply(node, "STATS"))["current-jobs-ready"] == 2 * len(TUBES)
+        assert settled_reply(node, "TUBES") == sorted(tube.encode() for tube in TUBES)
+        assert [node("FIND", job_id).decode() for job_id in first_ids.values()] == TUBES
+
+
+def test_every_node_gives_the_same_totals_before_and_after_a_shard_is_added():
+    with Cluster(replicas=1) as cluster:
+        first_ids = fill(settled(cluster))
+        check_views(cluster.nodes, first_ids)
+        added = cluster.add_node()
+        cluster.move(TUBES[0], added)
+        for node in cluster.nodes:
+            wait_until(lambda n=node: info(n, "shards") == 4)
+        check_views(cluster.nodes, first_ids)
+        assert added("TUBES", "LOCAL") == [TUBES[0].encode()]
+
+
+def test_an_unreachable_shard_is_named_and_never_left_out(own_cluster):
+    a, _, c = own_cluster.primaries
+    tube = own_cluster.tube_on(c)
+    job_id, name = c("PUT", tube, "x"), node_id(c)
+
+    def is_named():
+        for words in ("STATS",), ("TUBES",), ("FIND", job_id):
+            assert refusal(a, *words).startswith(f"SHARDDOWN shard {name}")
+
+    with c.frozen():
+        is_named()
+    c.kill()
+    is_named()
+
+
+def test_totals_are_exact_or_refused_while_slots_move(own_cluster):
+    fill(own_cluster)
+    stop = threading.Event()
+
+    def ask(node):
+        with Wire(node) as wire:
+            replies = [wire("STATS")]
+            while not stop.is_set():
+                replies.append(wire("STATS"))
+        return {r.split()[0] if isinstance(r, str) else as_map(r)["total-jobs"] for r in replies}
+
+    with ThreadPoolExecutor(3) as pool:
+        outcomes = pool.map(ask, own_cluster.primaries)
+        try:
+            for tube in TUBES:
+                others = [n for n in own_cluster.primaries if n is not own_cluster.owner(tube)]
+                own_cluster.move(tube, others[0])
+                settled_reply(others[1], "STATS")
+        finally:
+            stop.set()
+        assert set().union(*outcomes) == {2 * len(TUBES), "TRYAGAIN"}
+
+
+def half_move(cluster, source, target, tube):
+    """Begin a migration, and move only the tube's header."""
+    move = key_slot(tube.encode()), source, target
+    cluster.begin_move(*move)
+    source.redis.migrate("127.0.0.1", target.port, [f"mymod:{{{tube}}}:tube"], 0, 10000)
+    return move
+
+
+def test_neither_end_of_a_migration_accepts_a_write(own_cluster):
+    source, target, _ = own_cluster.primaries
+    tube = own_cluster.tube_on(source)
+    source("PUT", tube, "x")
+    source("PUT", tube, "y", "DELAY", 0.3)
+    # With an ordinary key of this name, Redis lets the command through to the module.
+    source.redis.set(tube, "unrelated")
+    move = half_move(own_cluster, source, target, tube)
+    before = dump(source), dump(target)
+    assert refusal(source, "PUT", tube, "z").startswith("TRYAGAIN")
+    with Wire(target) as wire:
+        wire.call("ASKING")
+        assert wire("PUT", tube, "z").startswith("TRYAGAIN")
+    assert (dump(source), dump(target)) == before
+    own_cluster.finish_move(*move)
+    wait_until(lambda: not target.redis.keys("*:delayed"))
+    assert bodies(target("RESERVE", tube, "COUNT", 10)) == [b"x", b"y"]
+
+
+def test_waiters_are_released_or_follow_when_a_slot_moves(own_cluster):
+    a, b, c = own_cluster.primaries
+    here, moving = own_cluster.tube_on(a), own_cluster.tube_on(b)
+    direct = waiter(b, moving)
+    watcher = waiter(a, here, "WATCH", moving, seen=(b, moving))
+    own_cluster.move(moving, c)
+    assert direct.read().startswith("TRYAGAIN")
+    wait_until(lambda: waiting(c, moving))
+    c("PUT", moving, "x")
+    assert bodies(watcher.read()) == [b"x"]
+
+
+def test_a_replica_promoted_in_mid_migration_builds_no_second_tube():
+    with Cluster(replicas=1) as cluster:
+        source, target, _ = settled(cluster).primaries
+        heir = cluster.replicas[0]
+        tube, unaffected = cluster.tube_on(source), cluster.tube_on(source, "other")
+        source("PUT", tube, "x")
+        slot, *_ = half_move(cluster, source, target, tube)
+        wait_until(lambda: dump(heir) == dump(source))
+        source.kill()
+        cluster_command(heir, "FAILOVER", "TAKEOVER")
+        with Wire(heir) as wire:
+
+            def others_work():
+                assert wire("PUT", tube, "y").startswith(
+                    ("TRYAGAIN", "ASK", "MOVED", "CLUSTERDOWN")
+                )
+                return isinstance(wire("PUT", unaffected, "y"), int)
+
+            wait_until(others_work)
+            assert wire("PUT", tube, "y").startswith("ASK")
+        wait_until(lambda: cluster_command(target, "SLOTS")[0][2][1] != source.port)
+        cluster.finish_move(slot, heir, target)
+        assert reserve(target, tube, "COUNT", 10).body == b"x"

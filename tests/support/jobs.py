@@ -1,0 +1,104 @@
+"""Raw commands, read into something that a test can compare."""
+
+import socket
+from collections import namedtuple
+
+import hiredis
+
+from tests.support.servers import wait_until
+
+Job = namedtuple("Job", "tube id lease body ttr reserves attempt")
+
+
+def jobs_of(rows):
+    return [Job(*row) for row in rows]
+
+
+def reserve(server, tube, *options):
+    """The one job that must be ready."""
+    (job,) = jobs_of(server("RESERVE", tube, *options))
+    return job
+
+
+def bodies(rows):
+    return [job.body for job in jobs_of(rows)]
+
+
+def as_map(reply):
+    pairs = reply.items() if isinstance(reply, dict) else zip(reply[::2], reply[1::2], strict=True)
+    return {name.decode(): value for name, value in pairs}
+
+
+def job_stats(server, tube, job_id):
+    return as_map(server("STATSJOB", tube, job_id))
+
+
+def tube_stats(server, tube):
+    return as_map(server("STATSTUBE", tube))
+
+
+def info(server, field):
+    return server.redis.info("mymod")[f"mymod_{field}"]
+
+
+def dump(server):
+    """Everything that is stored."""
+    return server.redis.execute_command("DEBUG", "DIGEST")
+
+
+class Wire:
+    """A connection that sends without waiting, and gives errors as their whole text."""
+
+    def __init__(self, server):
+        self.socket = socket.create_connection(("127.0.0.1", server.port), timeout=20)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._reader = hiredis.Reader(replyError=str, notEnoughData=...)
+
+    def send(self, *words):
+        self.socket.sendall(hiredis.pack_command(words))
+        return self
+
+    def read(self):
+        while (reply := self._reader.gets()) is ...:
+            data = self.socket.recv(1 << 20)
+            assert data, "the server hung up"
+            self._reader.feed(data)
+        return reply
+
+    def call(self, *words):
+        return self.send(*words).read()
+
+    def __call__(self, verb, *args):
+        return self.call(f"MYMOD.{verb}", *args)
+
+    def close(self):
+        self.socket.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+
+def refusal(server, *words):
+    """The text of the error that a command must give."""
+    with Wire(server) as wire:
+        reply = wire(*words)
+    assert isinstance(reply, str), reply
+    return reply
+
+
+def waiting(server, tube):
+    with Wire(server) as wire:
+        reply = wire("STATSTUBE", tube)
+    return 0 if isinstance(reply, str) else as_map(reply)["current-waiting"]
+
+
+def waiter(server, tube, *options, timeout=20, seen=None):
+    """A connection whose RESERVE is in line. `seen` is the server and tube where that shows."""
+    seen = seen or (server, tube)
+    before = waiting(*seen)
+    wire = Wire(server).send("MYMOD.RESERVE", tube, "TIMEOUT", timeout, *options)
+    wait_until(lambda: waiting(*seen) > before)
+    return wire
