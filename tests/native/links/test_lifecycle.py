@@ -34,7 +34,8 @@ def test_unloading_is_refused():
 
 
 def test_a_failed_load_leaves_nothing_running():
-    with Server("--enable-module-command", "yes", modules=()) as server:
+    # Redis fires events only while some module is loaded.
+    with Server("--enable-module-command", "yes", modules=("ACME",)) as server:
         load = "MODULE", "LOADEX", str(module()), "CONFIG", "mymod.link-timeout-ms"
         with pytest.raises(ResponseError):
             server.redis.execute_command(*load, "soon")
