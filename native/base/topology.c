@@ -73,8 +73,8 @@ static void list_owners(Topology *topology) {
 
 int topology_finish(Topology *topology) {
     SlotRange *ranges = topology->ranges;
-    if (ranges) qsort(ranges, topology->range_count, sizeof *ranges, by_first_slot);
-    for (size_t i = 1; ranges && i < topology->range_count; i++)
+    if (topology->range_count) qsort(ranges, topology->range_count, sizeof *ranges, by_first_slot);
+    for (size_t i = 1; i < topology->range_count; i++)
         if (ranges[i].first <= ranges[i - 1].last) return (int)ranges[i].first;
     list_owners(topology);
     return -1;
