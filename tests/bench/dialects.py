@@ -1,4 +1,4 @@
-"""The same put, reserve and delete, in beanstalkd's protocol and in ours. Every reply is checked."""
+"""Put, reserve and delete, in beanstalkd's protocol and in ours. Every reply is checked."""
 
 import random
 import re
@@ -21,7 +21,7 @@ class Workload:
         return self.random_priorities or self.random_delays
 
     def jobs(self, rng):
-        """One batch of `(priority, delay, body)`. No two bodies are alike, as Lua would share them."""
+        """One batch of `(priority, delay, body)`. Bodies differ, as Lua would share equal ones."""
         return [
             (
                 rng.randrange(100_000) if self.random_priorities else 1024,
@@ -64,13 +64,18 @@ class Ours:
 
     ROW = re.compile(rb"\n:(\d+)\r\n(\$\d+\r\n\w+\r\n)\$")
     ROW_LINES = 11
+    ANY_TUBE = resp("?")[4:]
 
     def __init__(self, workload, rng, tubes):
         self.workload, self.rng = workload, rng
         self.tubes = [resp(tube)[4:] for tube in tubes]
         self.tube = self.tubes[0]
         batches = [workload.jobs(rng) for _ in range(VARIANTS // workload.batch + 2)]
-        self.puts = cycle([self._put(jobs).split(b"$1\r\n?\r\n") for jobs in batches])
+        self.puts = cycle([self._put(jobs).split(self.ANY_TUBE) for jobs in batches])
+        self.reserves = [
+            resp("MYMOD.RESERVE", "?", "COUNT", count, "TIMEOUT", 60).split(self.ANY_TUBE)
+            for count in range(workload.batch + 1)
+        ]
         self.put_lines = workload.batch + (workload.batch > 1 and not workload.is_mixed)
 
     def _put(self, jobs):
@@ -99,9 +104,7 @@ class Ours:
     def take(self):
         wanted = self.workload.batch
         while wanted:
-            count = b"%d" % wanted
-            reserve = b"*6\r\n$13\r\nMYMOD.RESERVE\r\n%s$5\r\nCOUNT\r\n$%d\r\n%s\r\n$7\r\nTIMEOUT\r\n$2\r\n60\r\n"
-            reply = yield reserve % (self.tube, len(count), count), self._lines_of_jobs
+            reply = yield self.tube.join(self.reserves[wanted]), self._lines_of_jobs
             rows = self.ROW.findall(reply)
             assert rows, reply[:200]
             ids = b"".join([b"$%d\r\n%s\r\n" % (len(id_), id_) for id_, _ in rows])

@@ -49,9 +49,9 @@ class _Talk:
     __slots__ = ("chunks", "connection", "conversation", "lines")
 
 
-def drive(conversations):
+def drive(conversations, bystanders=()):
     """Run `(server, conversation)` pairs to their ends. Each returns how many jobs it finished."""
-    servers = {server for server, _ in conversations}
+    servers = {server for server, _ in conversations} | set(bystanders)
     talks, jobs = {}, 0
     with select.epoll() as poller:
         for server, conversation in conversations:

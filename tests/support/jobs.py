@@ -50,6 +50,7 @@ class Wire:
     """A connection that sends without waiting, and gives errors as their whole text."""
 
     def __init__(self, server):
+        self.server = server
         self.socket = socket.create_connection(("127.0.0.1", server.port), timeout=20)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._reader = hiredis.Reader(replyError=str, notEnoughData=...)

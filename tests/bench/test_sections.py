@@ -1,0 +1,14 @@
+"""The benchmark still runs. Its figures are not judged here."""
+
+import pytest
+
+from tests.bench import one_server, shards
+from tests.bench.report import QUICK
+
+SECTIONS = one_server.speed, one_server.memory, one_server.flatness, shards.latency, shards.cluster_cost
+
+
+@pytest.mark.parametrize("section", SECTIONS)
+def test_a_section_prints_figures_beside_targets(section, capsys):
+    section(QUICK)
+    assert "x: " in capsys.readouterr().out

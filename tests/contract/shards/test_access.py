@@ -1,0 +1,93 @@
+"""ACL patterns grant tubes, on every shard, and the documented users work."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import pyctl
+from pyctl.spec.commands import TUBE_COMMANDS
+from tests.contract.shards.conftest import settled
+from tests.support.cluster import Cluster
+from tests.support.jobs import Wire, as_map, bodies, dump
+
+PAGE = Path(__file__).parents[3] / "docs" / "access.md"
+USERS = [line for line in PAGE.read_text().splitlines() if line.startswith("user ")]
+MORE_USERS = [
+    "user limited on >change-me +@all ~emails*",
+    "user cached on >change-me (~emails* +@all) (~secret* +get)",
+    "user default on >for-the-test +@all ~* &*",
+]
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    file = tmp_path_factory.mktemp("acl") / "users.acl"
+    file.write_text("\n".join(USERS + MORE_USERS))
+    links = "--mymod.link-user", "links", "--mymod.link-password", "change-me"
+    with Cluster("--aclfile", file, *links, password="for-the-test") as cluster:
+        home, away, _ = settled(cluster).primaries
+        cluster.emails, cluster.far_emails = (cluster.tube_on(n, "emails") for n in (home, away))
+        cluster.secrets = [cluster.tube_on(node, "secret") for node in (home, away)]
+        cluster.secret_ids = [cluster.owner(tube)("PUT", tube, "x") for tube in cluster.secrets]
+        yield cluster
+
+
+def log_in(server, user):
+    wire = Wire(server)
+    assert wire.call("AUTH", user, "change-me") == b"OK"
+    return wire
+
+
+@pytest.mark.parametrize("user", ["limited", "cached"])
+def test_a_limited_user_can_neither_touch_nor_list_another_tube(guarded, user):
+    home, away, _ = guarded.primaries
+    away("PUT", guarded.far_emails, "mine")
+    wire = log_in(home, user)
+    assert bodies(wire("RESERVE", guarded.emails, "WATCH", guarded.far_emails)) == [b"mine"]
+    before = dump(home), dump(away)
+    for command in TUBE_COMMANDS:
+        words = [1] * (command.least_words - 2)
+        assert wire(command.name, guarded.secrets[0], *words).startswith("NOPERM")
+    for tube, job_id in zip(guarded.secrets, guarded.secret_ids, strict=True):
+        assert wire("RESERVE", guarded.emails, "WATCH", tube).startswith("NOPERM")
+        assert wire("FIND", job_id).startswith("NOTFOUND")
+    wire.call("MULTI")
+    wire("RESERVE", guarded.emails, "WATCH", guarded.secrets[0])
+    assert wire.call("EXEC")[0].startswith("NOPERM")
+    assert not [name for name in wire("TUBES") + wire("TUBES", "LOCAL") if b"secret" in name]
+    assert as_map(wire("STATS"))["current-jobs-ready"] == 0
+    for words in ("CLUSTERSET",), ("REFRESHCLUSTER",), ("INNERCOMMUNICATION", 1, 1, 0, "x", 0):
+        assert wire(*words).startswith("NOPERM")
+    assert (dump(home), dump(away)) == before
+
+
+def test_the_library_gives_a_limited_user_no_way_round(guarded):
+    home = guarded.primaries[0]
+    function = home.redis.info("mymod")["mymod_function_prefix"] + "reserve"
+    wire = log_in(home, "limited")
+    for tube in guarded.secrets[0], guarded.emails:
+        assert re.search("NOPERM|can't access|ACL", wire.call("FCALL", function, 1, tube))
+
+
+def test_the_documented_users_do_their_work(guarded):
+    def client(user):
+        return pyctl.Client(f"redis://{user}:change-me@127.0.0.1:{guarded.nodes[2].port}")
+
+    tube = guarded.tube_on(guarded.primaries[1], "emails-new")
+    with client("producer") as producer, client("worker") as worker, client("viewer") as viewer:
+        job_id = producer.put(tube, b"hello")
+        assert viewer.find(job_id) == tube
+        assert {tube, *guarded.secrets} <= set(viewer.tubes())
+        job = worker.reserve(guarded.emails, tube, timeout=10)
+        assert (job.id, worker.ack(job)) == (job_id, [True])
+
+
+@pytest.mark.parametrize("user", ["producer", "worker", "viewer", "links"])
+def test_the_documented_users_are_denied_the_rest(guarded, user):
+    wire, tube = log_in(guarded.primaries[0], user), guarded.emails
+    denied = [("GET", tube), ("SET", tube, 1), ("KEYS", "*"), ("FLUSHALL",), ("FCALL", "f", 0)]
+    denied += [("FUNCTION", "FLUSH"), ("CONFIG", "GET", "*"), ("MONITOR",), ("MYMOD.DROP", tube)]
+    denied += [("MYMOD.PUT", guarded.secrets[0], "x"), ("MYMOD.RESERVE", guarded.secrets[0])]
+    for words in denied:
+        assert wire.call(*words).startswith("NOPERM"), words
