@@ -21,6 +21,7 @@ struct Measurement {
     Report *report; /* NULL once handed over. */
     struct event *timer;
     long long timeout_ms;
+    int64_t deadline_us;
     size_t unsettled;
     Trip trips[]; /* One for each node in the report. */
 };
@@ -52,6 +53,11 @@ static void on_settled(const Message *message, const char *cause) {
 static void on_timeout(evutil_socket_t fd, short what, void *data) {
     (void)fd, (void)what;
     Measurement *measurement = data;
+    /* libevent's clock is coarse, and until the deadline a waiting message could still be sent. */
+    if (monotonic_us() < measurement->deadline_us) {
+        loop_set_timer(measurement->timer, 1);
+        return;
+    }
     Report *report = measurement->report;
     for (size_t i = 0; i < report->topology->node_count; i++) {
         if (!measurement->trips[i].is_open) continue;
@@ -70,6 +76,7 @@ void round_trips_measure(long long timeout_ms, void *waiter) {
     measurement->report = peers_report();
     measurement->timer = evtimer_new(loop_base, on_timeout, measurement);
     measurement->timeout_ms = timeout_ms;
+    measurement->deadline_us = monotonic_us() + timeout_ms * 1000;
     measurement->unsettled = 1; /* This function's own share: a full outbox settles at once. */
     loop_set_timer(measurement->timer, timeout_ms);
 
@@ -79,7 +86,7 @@ void round_trips_measure(long long timeout_ms, void *waiter) {
         measurement->trips[i] = (Trip){measurement, true};
         measurement->unsettled++;
         Message *message = message_new_test();
-        message->deadline_us = monotonic_us() + timeout_ms * 1000;
+        message->deadline_us = measurement->deadline_us;
         message->on_settled = on_settled;
         message->observer = &measurement->trips[i];
         link_send(link, message);
