@@ -25,9 +25,9 @@ static void add_info(RedisModuleInfoCtx *info, int for_crash_report) {
 }
 
 static void on_topology_change(RedisModuleCtx *ctx) {
+    (void)ctx;
     hunt_reconsider_all();
     recover_timers_of_new_slots();
-    pump_run(ctx);
 }
 
 static void on_server_event(RedisModuleCtx *ctx, RedisModuleEvent event, uint64_t phase,
@@ -63,9 +63,10 @@ __attribute__((visibility("default"))) int RedisModule_OnLoad(RedisModuleCtx *ct
     if (RedisModule_IsModuleNameBusy(MODULE_NAME)) return REDISMODULE_ERR;
     RedisModule_SetModuleAttribs(ctx, MODULE_NAME, MODULE_VERSION, 1);
     RedisModule_SetModuleOptions(ctx, OPTION_ATOMIC_SLOT_MIGRATION);
-    if (commands_register(ctx) || settings_register(ctx) || pump_start(ctx) || shards_start(ctx) ||
+    /* Events come last: after a failed load, Redis 7.0 would still deliver them. */
+    if (commands_register(ctx) || settings_register(ctx) || shards_start(ctx) ||
         RedisModule_LoadConfigs(ctx) || RedisModule_RegisterInfoFunc(ctx, add_info) ||
-        subscribe(ctx)) {
+        pump_start(ctx) || subscribe(ctx)) {
         shards_abort(ctx);
         return REDISMODULE_ERR;
     }

@@ -113,7 +113,6 @@ static void on_message(RedisModuleCtx *ctx, const Sender *sender, Bytes payload)
         respond(ctx, "ERRCLUSTER a shard cannot read this question", (Bytes){0}, copy);
     else
         ask_here(question, respond, copy);
-    pump_run(ctx);
 }
 
 typedef struct {
@@ -129,7 +128,6 @@ static void on_response(RedisModuleCtx *ctx, const char *error, Bytes response, 
     asker->handler(ctx, error ? error : text, reader.rest, asker->data);
     free(text);
     free(asker);
-    pump_run(ctx);
 }
 
 void census_ask(RedisModuleCtx *ctx, const ShardId *shard, Question question,

@@ -1,38 +1,110 @@
+/* This reads CLUSTER NODES because CLUSTER SLOTS crashes Valkey when no client is asking. */
 #include "main/cluster_nodes.h"
 
-#include <stdlib.h>
-
-#include "base/alloc.h"
 #include "main/text.h"
 
-enum { EPOCH_FIELD = 6, FIRST_SLOT_FIELD = 8 };
+enum { HOST_SIZE = 256 };
 
-typedef void LineReader(char *line, void *result);
+typedef struct {
+    ShardId id;
+    bool is_me, is_primary, has_failed;
+    uint64_t epoch;
+    Bytes slots; /* Slots, ranges of slots, and a note in brackets on each slot that is moving. */
+} Line;
 
-static void read_lines(RedisModuleCtx *ctx, LineReader *read_line, void *result) {
-    RedisModuleCallReply *reply = RedisModule_Call(ctx, "CLUSTER", "Ec", "NODES");
-    Bytes table = bytes_of_reply(reply);
-    char *text = copy_bytes(table.data, table.length), *rest;
-    for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
-        read_line(line, result);
-    free(text);
-    RedisModule_FreeCallReply(reply);
+typedef void LineReader(RedisModuleCtx *ctx, Line *line, void *result);
+
+/* Takes what comes before the first separator, or everything. */
+static Bytes cut(Bytes *rest, char separator) {
+    const char *end = memchr(rest->data, separator, rest->length);
+    Bytes piece = {rest->data, end ? (size_t)(end - rest->data) : rest->length};
+    size_t taken = piece.length + (end != NULL);
+    *rest = (Bytes){rest->data + taken, rest->length - taken};
+    return piece;
 }
 
-static void read_claim(char *line, void *result) {
+/* Returns false for anything else, such as the note on a slot that is moving. */
+static bool read_range(Bytes field, SlotRange *range) {
+    Bytes from = cut(&field, '-');
+    uint64_t first = 0;
+    uint64_t last = 0;
+    bool is_range = word_to_uint(from, SLOT_COUNT - 1, &first) &&
+                    word_to_uint(field.length ? field : from, SLOT_COUNT - 1, &last);
+    range->first = (unsigned)first;
+    range->last = (unsigned)last;
+    return is_range;
+}
+
+/* The fields are id, address, flags, primary, ping, pong, epoch, link state, then slots. */
+static bool parse_line(Bytes text, Line *line) {
+    enum { ID, FLAGS = 2, EPOCH = 6, FIELDS = 8 };
+    Bytes fields[FIELDS];
+    for (int i = 0; i < FIELDS; i++)
+        fields[i] = cut(&text, ' ');
+    *line = (Line){.slots = text};
+    while (fields[FLAGS].length) {
+        Bytes flag = cut(&fields[FLAGS], ',');
+        line->is_me |= word_is(flag, "myself");
+        line->is_primary |= word_is(flag, "master");
+        line->has_failed |= word_is(flag, "fail");
+    }
+    word_to_uint(fields[EPOCH], INT64_MAX, &line->epoch);
+    return shard_id_parse(fields[ID], &line->id);
+}
+
+static bool read_lines(RedisModuleCtx *ctx, LineReader *read_line, void *result) {
+    RedisModuleCallReply *reply = RedisModule_Call(ctx, "CLUSTER", "Ec", "NODES");
+    bool is_table = RedisModule_CallReplyType(reply) == REDISMODULE_REPLY_STRING;
+    Line line;
+    for (Bytes table = bytes_of_reply(reply); is_table && table.length;)
+        if (parse_line(cut(&table, '\n'), &line)) read_line(ctx, &line, result);
+    RedisModule_FreeCallReply(reply);
+    return is_table;
+}
+
+static void add_node(RedisModuleCtx *ctx, Line *line, void *topology) {
+    SlotRange range = {.owner = line->id};
+    if (topology_find(topology, &line->id)) return;
+    bool has_slots = false;
+    while (line->slots.length) {
+        if (!read_range(cut(&line->slots, ' '), &range)) continue;
+        topology_add_range(topology, range);
+        has_slots = true;
+    }
+
+    /* The address in the line depends on who asks, and on settings that are meant for clients. */
+    char host[HOST_SIZE] = "";
+    int port = 0;
+    bool has_address = RedisModule_GetClusterNodeInfo(ctx, range.owner.text, host, NULL, &port,
+                                                      NULL) == REDISMODULE_OK;
+    /* Replicas and empty primaries ask too, so their addresses are needed for the responses. */
+    if (!has_slots && !has_address) return;
+    Node *node = topology_add_node(topology, &range.owner);
+    node->host = text_copy(host);
+    node->port = (unsigned)port;
+    node->is_primary = has_slots;
+}
+
+Topology *cluster_topology(RedisModuleCtx *ctx) {
+    Topology *topology = topology_new();
+    if (read_lines(ctx, add_node, topology)) {
+        shard_id_parse((Bytes){RedisModule_GetMyClusterID(), SHARD_ID_LENGTH}, &topology->my_id);
+        if (topology_finish(topology) < 0) return topology;
+    }
+    topology_release(topology);
+    return NULL;
+}
+
+static void read_claim(RedisModuleCtx *ctx, Line *line, void *result) {
+    (void)ctx;
+    if (!line->is_me) return;
     Claim *claim = result;
-    if (!strstr(line, " myself,")) return;
-    char *rest;
-    int field = 0;
-    for (char *word = strtok_r(line, " ", &rest); word;
-         word = strtok_r(NULL, " ", &rest), field++) {
-        if (field == EPOCH_FIELD) claim->epoch = strtoull(word, NULL, 10);
-        claim->is_moving |= field >= FIRST_SLOT_FIELD && *word == '[';
-        if (field < FIRST_SLOT_FIELD || *word == '[') continue;
-        char *end;
-        unsigned long first = strtoul(word, &end, 10);
-        unsigned long last = *end == '-' ? strtoul(end + 1, NULL, 10) : first;
-        for (unsigned long slot = first; slot <= last && slot < SLOT_COUNT; slot++)
+    claim->epoch = line->epoch;
+    while (line->slots.length) {
+        SlotRange range;
+        bool is_range = read_range(cut(&line->slots, ' '), &range);
+        claim->is_moving |= !is_range;
+        for (unsigned slot = range.first; is_range && slot <= range.last; slot++)
             slots_toggle(&claim->slots, slot);
     }
 }
@@ -43,16 +115,14 @@ Claim cluster_own_claim(RedisModuleCtx *ctx) {
     return claim;
 }
 
-static void read_primary(char *line, void *ids) {
-    ShardId id;
-    bool is_primary = strstr(line, " master ") || strstr(line, " master,");
-    bool has_failed = strstr(line, ",fail ") || strstr(line, ",fail,");
-    if (is_primary && !has_failed && shard_id_parse((Bytes){line, strcspn(line, " ")}, &id))
-        buffer_append(ids, &id, sizeof id);
+static void add_primary(RedisModuleCtx *ctx, Line *line, void *ids) {
+    (void)ctx;
+    if (line->is_primary && !line->is_me && !line->has_failed)
+        buffer_append(ids, &line->id, sizeof line->id);
 }
 
 Buffer cluster_other_primaries(RedisModuleCtx *ctx) {
     Buffer ids = {0};
-    read_lines(ctx, read_primary, &ids);
+    read_lines(ctx, add_primary, &ids);
     return ids;
 }

@@ -1,7 +1,7 @@
-/* What Redis Cluster says at this instant, which the topology may not know yet. */
+/* What Redis Cluster says at this instant. */
 #pragma once
 
-#include "base/shard_id.h"
+#include "base/topology.h"
 #include "main/redis_api.h"
 #include "main/slot_set.h"
 
@@ -10,6 +10,9 @@ typedef struct {
     uint64_t epoch;
     bool is_moving; /* Whether a slot is on its way to or from this server. */
 } Claim;
+
+/* Returns NULL outside cluster mode, or if CLUSTER NODES cannot be read. */
+Topology *cluster_topology(RedisModuleCtx *ctx);
 
 Claim cluster_own_claim(RedisModuleCtx *ctx);
 

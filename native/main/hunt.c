@@ -181,7 +181,6 @@ static void on_response(RedisModuleCtx *ctx, const char *error, Bytes response, 
         decide(ctx, hunt);
     else
         on_turn_without_jobs(ctx, part);
-    pump_run(ctx);
 }
 
 /* Asks for an offer (WATCH_OFFER, remote parts only) or gets in line (WATCH_JOIN). */
@@ -358,7 +357,6 @@ static void on_message(RedisModuleCtx *ctx, const Sender *sender, Bytes payload)
     } else {
         proxies_receive(ctx, sender, kind, ticket, &message);
     }
-    pump_run(ctx);
 }
 
 void hunt_start(void) {

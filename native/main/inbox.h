@@ -5,9 +5,7 @@
 
 typedef void InboxTask(RedisModuleCtx *ctx, void *data);
 
-void inbox_start(RedisModuleCtx *detached);
 /* From any thread. `data` may be NULL, and is freed after the task. */
 void inbox_post(InboxTask *task, void *data);
-/* From Redis's thread, without a system call. The caller must see to it that the event loop wakes
- * soon: on 7.0 a timer made just before the loop sleeps does not shorten that sleep. */
+/* From Redis's thread, without a system call. */
 void inbox_post_quietly(InboxTask *task, void *data);

@@ -6,7 +6,7 @@
 #include "base/topology_file.h"
 #include "base/words.h"
 #include "generated.h"
-#include "main/discovery.h"
+#include "main/cluster_nodes.h"
 #include "main/inbox.h"
 #include "main/member_mark.h"
 #include "net/net.h"
@@ -59,7 +59,7 @@ static bool adopt(Topology *topology) {
 }
 
 static bool follow_cluster(void) {
-    Topology *topology = discovery_read(context);
+    Topology *topology = cluster_topology(context);
     if (topology && adopt(topology)) membership_announce();
     return topology;
 }

@@ -100,6 +100,7 @@ static void expire_all_of(const ShardId *shard) {
 }
 
 static void on_delivered(RedisModuleCtx *ctx, const char *error, Bytes response, void *data) {
+    (void)ctx;
     Delivery *delivery = data;
     if (error) expire_all_of(&delivery->to);
     if (!error && response.length == 1 && response.data[0] == 1)
@@ -107,7 +108,6 @@ static void on_delivered(RedisModuleCtx *ctx, const char *error, Bytes response,
     else
         haul_return(delivery->db, delivery->haul);
     free(delivery);
-    pump_run(ctx);
 }
 
 static void on_turn(RedisModuleCtx *ctx, void *owner, Buffer haul, const char *error) {

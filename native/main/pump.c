@@ -2,14 +2,17 @@
 
 #include <time.h>
 
-enum { SLICE_MICROSECONDS = 1000, PAUSE_CHECK_MILLISECONDS = 10 };
+enum { SLICE_MICROSECONDS = 500, PAUSE_CHECK_MILLISECONDS = 10 };
+/* Redis looks at a new timer at once only if it is the earliest. Behind one that is already due, it
+ * would wait a millisecond with it. */
+enum { OVERDUE_MILLISECONDS = -1000 };
 
 static TaskList urgent = TAILQ_HEAD_INITIALIZER(urgent);
 static TaskList queued = TAILQ_HEAD_INITIALIZER(queued);
 static TaskList paused = TAILQ_HEAD_INITIALIZER(paused);
 
 static RedisModuleCtx *timer_context;
-static bool armed, running, turn_ending, poked;
+static bool armed, running, resuming, turn_ending, poked;
 static uint64_t turn = 1, slice_turn, slice_used;
 
 uint64_t clock_now(void) {
@@ -17,6 +20,8 @@ uint64_t clock_now(void) {
     clock_gettime(CLOCK_REALTIME, &now);
     return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
 }
+
+static void run_tasks(RedisModuleCtx *ctx);
 
 static void do_nothing(void *data) {
     (void)data;
@@ -32,13 +37,13 @@ static RedisModuleTimerID start_timer(long long milliseconds, RedisModuleDataFun
 static void on_pump_timer(RedisModuleCtx *ctx, void *data) {
     (void)data;
     armed = false;
-    pump_run(ctx);
+    run_tasks(ctx);
 }
 
 static void arm(void) {
     if (armed || running) return;
     armed = true;
-    start_timer(0, on_pump_timer, NULL);
+    start_timer(OVERDUE_MILLISECONDS, on_pump_timer, NULL);
 }
 
 static void append(TaskList *list, Task *task) {
@@ -64,11 +69,20 @@ void pump_soon(Task *task) {
     arm();
 }
 
+/* A one-shot may not call Lua on 7.0, but a timer that it starts fires in the same turn. */
+static void on_one_shot(void *task) {
+    pump_soon(task);
+}
+
+void pump_next_turn(Task *task) {
+    RedisModule_EventLoopAddOneShot(on_one_shot, task);
+}
+
 static void on_task_timer(RedisModuleCtx *ctx, void *data) {
     Task *task = data;
     task->timer = 0;
     enqueue(task);
-    pump_run(ctx);
+    run_tasks(ctx);
 }
 
 void pump_after(Task *task, long long milliseconds) {
@@ -103,8 +117,13 @@ static void run_first(RedisModuleCtx *ctx, TaskList *list) {
     task->run(ctx, task->owner);
 }
 
-void pump_run(RedisModuleCtx *ctx) {
-    if (running) return;
+static void resume(void *data) {
+    (void)data;
+    resuming = false;
+    arm();
+}
+
+static void run_tasks(RedisModuleCtx *ctx) {
     running = true;
     /* Many timers can fire in one turn, so they share one slice. */
     if (slice_turn != turn) slice_used = 0;
@@ -118,7 +137,8 @@ void pump_run(RedisModuleCtx *ctx) {
         slice_used += clock_now() - start;
     }
     running = false;
-    if (!TAILQ_EMPTY(&queued)) arm();
+    if (!TAILQ_EMPTY(&queued) && !resuming)
+        resuming = !RedisModule_EventLoopAddOneShot(resume, NULL);
 }
 
 uint64_t pump_turn(void) {

@@ -1,5 +1,5 @@
 /* Work that runs on Redis's thread but outside any command, from a timer. Only there may FCALL
- * cross slots. Tasks run in order, about a millisecond's worth at a time. */
+ * cross slots. Tasks run in order, with a turn for clients after every half millisecond. */
 #pragma once
 
 #include <stdbool.h>
@@ -31,8 +31,8 @@ void pump_soon(Task *task);
 void pump_after(Task *task, long long milliseconds);
 void pump_cancel(Task *task);
 
-/* Runs queued tasks at once. For other timer callbacks: a new timer would cost them 1 ms. */
-void pump_run(RedisModuleCtx *ctx);
+/* As pump_soon(), from any thread and in the next turn, so that clients get in first. */
+void pump_next_turn(Task *task);
 
 /* Counts turns of the event loop. It is 0 while a turn is ending and its timers have fired. */
 uint64_t pump_turn(void);

@@ -120,7 +120,6 @@ static void on_message(RedisModuleCtx *ctx, const Sender *sender, Bytes payload)
     for (; incoming->count < count; incoming->count++)
         incoming->words[incoming->count] = string_of(wire_get_string(&message));
     pump_soon(&incoming->task);
-    pump_run(ctx);
 }
 
 void relay_start(void) {

@@ -60,7 +60,6 @@ int shards_start(RedisModuleCtx *ctx) {
         return REDISMODULE_ERR;
     }
     RedisModuleCtx *detached = RedisModule_GetDetachedThreadSafeContext(ctx);
-    inbox_start(detached);
     messages_start(detached);
     membership_start(detached);
     return REDISMODULE_OK;
