@@ -6,6 +6,7 @@ local spec = require("spec")
 local find, tonumber = string.find, tonumber
 local refuse, quote = reply.refuse, reply.quote
 
+local TUBE_NAME = "^[0-9a-zA-Z+/;.$_()][0-9a-zA-Z+/;.$_()-]*$"
 local MAX_ID = spec.SLOTS * spec.IDS_PER_SLOT - 1
 
 local arguments = { NO_OPTIONS = {} }
@@ -57,13 +58,9 @@ function arguments.seconds(text, name)
 end
 
 function arguments.tube(text)
-  if #text > spec.MAX_TUBE_NAME or not find(text, "^[0-9A-Za-z+/;.$_()][-0-9A-Za-z+/;.$_()]*$") then
-    refuse(
-      ("ERR a tube name is 1 to %d letters, digits or -+/;.$_() and does not start with -, not %s"):format(
-        spec.MAX_TUBE_NAME,
-        quote(text)
-      )
-    )
+  if #text > spec.MAX_TUBE_NAME or not find(text, TUBE_NAME) then
+    local rule = " letters, digits or -+/;.$_() and does not start with -, not "
+    refuse("ERR a tube name is 1 to " .. spec.MAX_TUBE_NAME .. rule .. quote(text))
   end
   return text
 end

@@ -15,6 +15,7 @@ local LAPS = 2 ^ 16
 local MOST_BYTES = 8 * 1024 * 1024
 -- A restart or failover may have lost the last puts. Skipping ahead keeps their ids from reuse.
 local GAP = 2 ^ 13
+local MOST_NAMES = 255
 
 local blocks = { LAPS = LAPS }
 
@@ -22,17 +23,19 @@ function blocks.number(id)
   return (id - id % SIZE) / SIZE
 end
 
--- Remembers two names: producers and consumers of a long queue work in different blocks.
+-- Formatting a name costs more than the Redis call that uses it, so the tube remembers some.
 function blocks.key(tube, id)
-  local number = (id - id % SIZE) / SIZE
-  if number == tube.block then
-    tube.block_key = tube.block_key or keys.block(tube.name, tube.generation, number)
-    return tube.block_key
+  local number, names = (id - id % SIZE) / SIZE, tube.block_keys
+  local key = names[number]
+  if not key then
+    if names.count == MOST_NAMES then
+      names = { count = 0 }
+      tube.block_keys = names
+    end
+    key = keys.block(tube.name, tube.generation, number)
+    names[number], names.count = key, names.count + 1
   end
-  if number ~= tube.other_block then
-    tube.other_block, tube.other_key = number, keys.block(tube.name, tube.generation, number)
-  end
-  return tube.other_key
+  return key
 end
 
 local function disown(tube, number)
@@ -51,7 +54,8 @@ end
 -- Call after removing the job `id`.
 function blocks.tidy(tube, id)
   local number = (id - id % SIZE) / SIZE
-  if number ~= tube.block and (tube.head_count == 0 or number ~= blocks.number(tube.head_first)) then
+  local has_head = tube.head_count > 0 and number == blocks.number(tube.head_first)
+  if number ~= tube.block and not has_head then
     release_if_empty(tube, number)
   end
 end
@@ -83,7 +87,7 @@ end
 local function open_block(tube)
   local closed = tube.block
   tube.block, tube.lap = claim(tube.name)
-  tube.next_id, tube.block_bytes, tube.block_key = tube.block * SIZE, 0, false
+  tube.next_id, tube.block_bytes = tube.block * SIZE, 0
   tube.run = context.run or tube.run
   call("ZADD", keys.blocks(tube.name), tube.generation, tube.block)
   if closed > 0 then

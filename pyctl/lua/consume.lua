@@ -42,7 +42,8 @@ end
 function consume.reserve_together(tube, args, first, last, command, calls)
   local options = arguments.options(command, args, first, last)
   clock.catch_up(tube)
-  if (options.COUNT or 1) == 1 and not options.WATCH and context.waiters == 0 and states.has_work(tube) then
+  local is_simple = (options.COUNT or 1) == 1 and not options.WATCH
+  if is_simple and context.waiters == 0 and states.has_work(tube) then
     return states.reserve_each(tube, calls, options.WORKER or "")
   end
 end
@@ -146,7 +147,8 @@ end
 
 function consume.fail(tube, ...)
   local hold, id, options = held_job(tube, ...)
-  local failure = { exception = options.EXCEPTION, error = options.ERROR, backtrace = options.BACKTRACE }
+  local failure =
+    { exception = options.EXCEPTION, error = options.ERROR, backtrace = options.BACKTRACE }
   return reply.status(states.fail(tube, hold, id, failure))
 end
 

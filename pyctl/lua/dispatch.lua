@@ -25,29 +25,34 @@ end
 
 local dispatch = {}
 
+-- Even joining to an empty string would hash the whole result.
+local function join(scripts, script)
+  return scripts and scripts .. script or script
+end
+
 local function run_call(tube, command, args, first, last)
   local done, script = pcall(command.run, tube, args, first, last, command)
   return done and script or reply.error(reply.explain(script))
 end
 
--- Calls that differ only in their leading words. The last call is args[first..last], and the others'
--- leading words come before it. `together` serves as many from the start as it can do cheaply, with
--- the same outcome as one at a time.
+-- Calls that differ only in their leading words. The last call is args[first..last], and the
+-- others' leading words come before it. `together` serves as many from the start as it can do
+-- cheaply, with the same outcome as one at a time.
 local function run_group(tube, command, args, first, last, calls)
-  local scripts, varying = "", command.varying
+  local varying, scripts = command.varying, nil
   local own = { unpack(args, first, first + varying - 1) }
   while calls > 1 do
     local done, script, served = pcall(command.together, tube, args, first, last, command, calls)
     if not (done and script) then
       break
     end
-    scripts, calls = scripts .. script, calls - served
+    scripts, calls = join(scripts, script), calls - served
   end
   for left = calls - 1, 0, -1 do
     for i = 0, varying - 1 do
       args[first + i] = left == 0 and own[i + 1] or args[first - left * varying + i]
     end
-    scripts = scripts .. run_call(tube, command, args, first, last)
+    scripts = join(scripts, run_call(tube, command, args, first, last))
   end
   return scripts
 end
@@ -58,7 +63,7 @@ function dispatch.run(name, writes, groups, position, args, first)
   if not opened then
     return nil, reply.explain(tube)
   end
-  local before, scripts = tube.header, ""
+  local before, scripts = tube.header, nil
   if writes then
     -- Should anything below fail, the decoded header must not be trusted again.
     tube.header = tubes.STALE
@@ -69,10 +74,10 @@ function dispatch.run(name, writes, groups, position, args, first)
     op, calls, words, position = struct_unpack(">BBI2", groups, position)
     local command = COMMANDS[op]
     if calls == 1 then
-      scripts = scripts .. run_call(tube, command, args, first, first + words - 1)
+      scripts = join(scripts, run_call(tube, command, args, first, first + words - 1))
     else
       first = first + (calls - 1) * command.varying
-      scripts = scripts .. run_group(tube, command, args, first, first + words - 1, calls)
+      scripts = join(scripts, run_group(tube, command, args, first, first + words - 1, calls))
     end
     first = first + words
   until position > #groups

@@ -41,7 +41,8 @@ end
 local function index_deadline(tube, first, deadline)
   local block = (first - first % SIZE) / SIZE
   if block ~= tube.indexed_block or deadline < tube.indexed_due then
-    call("ZADD", keys.deadlines(tube.name), "LT", deadline, block)
+    -- Redis would format these as floats, which takes longer than the command.
+    call("ZADD", keys.deadlines(tube.name), "LT", ("%d"):format(deadline), ("%d"):format(block))
     tube.indexed_block, tube.indexed_due = block, deadline
     tubes.wake_by(tube, deadline)
   end

@@ -35,8 +35,8 @@ function inspect.peek(tube, args, first)
   if not job then
     return reply.NIL
   end
-  local body = job.weight == 0 and job.inline or jobs.fetch(blocks.key(tube, id), id, 1, job.weight)[1]
-  return reply.array({ value(id), reply.body(body) })
+  local apart = job.weight > 0 and jobs.fetch(blocks.key(tube, id), id, 1, job.weight)[1]
+  return reply.array({ value(id), reply.body(apart or job.inline) })
 end
 
 local function whole(microseconds, unit)

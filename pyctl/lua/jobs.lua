@@ -147,7 +147,8 @@ function jobs.record_failure(tube, job, failure)
 end
 
 function jobs.last_failure(tube, job)
-  return job.failures > 0 and cmsgpack.unpack(call("HGET", blocks.key(tube, job.id), keys.failure(job.id)))
+  local stored = call("HGET", blocks.key(tube, job.id), keys.failure(job.id))
+  return stored and cmsgpack.unpack(stored)
 end
 
 return jobs

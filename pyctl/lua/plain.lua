@@ -69,7 +69,8 @@ local function play(script, tube, bodies)
     while #rows < total do
       local first, count, skip, ttr, reserves, attempt = read("I7I2I2I6I5I5")
       for id = first, first + count - 1 do
-        rows[#rows + 1] = { tube, id, lease, steps.x():sub(skip + 1), seconds(ttr), reserves, attempt }
+        local body = steps.x():sub(skip + 1)
+        rows[#rows + 1] = { tube, id, lease, body, seconds(ttr), reserves, attempt }
       end
     end
     return rows
@@ -104,7 +105,8 @@ function plain.call(keys, args, op)
     return redis.error_reply(reply.explain(failure))
   end
   describe_server()
-  local tube, script = dispatch.run(keys[1], command.writes, struct.pack(">BBI2", op, 1, #args), 1, args, 1)
+  local group = struct.pack(">BBI2", op, 1, #args)
+  local tube, script = dispatch.run(keys[1], command.writes, group, 1, args, 1)
   if not tube then
     return redis.error_reply(script)
   end

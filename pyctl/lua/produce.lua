@@ -150,7 +150,8 @@ function produce.put(tube, args, first, final, command)
   end
   local id, duplicate = store_once(tube, options, args, first, first)
   if options.WITHSTATUS then
-    return reply.array({ reply.integer(id), reply.status(duplicate == 1 and "duplicate" or "created") })
+    local status = reply.status(duplicate == 1 and "duplicate" or "created")
+    return reply.array({ reply.integer(id), status })
   end
   return reply.integer(id)
 end

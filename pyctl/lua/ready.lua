@@ -50,7 +50,8 @@ local function tally(tube, rank, change)
 end
 
 function ready.add(tube, first, count, shape, rank)
-  if shape == tube.tail_shape and first == tube.tail_first + tube.tail_count and first % SIZE > 0 then
+  local follows_tail = first == tube.tail_first + tube.tail_count and first % SIZE > 0
+  if follows_tail and shape == tube.tail_shape then
     tube.tail_count = tube.tail_count + count
   else
     shelve(tube, tube.tail_first, tube.tail_count, tube.tail_shape)

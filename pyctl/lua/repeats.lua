@@ -52,7 +52,8 @@ function repeats.recall(tube, token)
   if tube.tokens_due == 0 then
     return nil
   end
-  return call("HGET", keys.tokens(tube.name), token) or call("HGET", keys.old_tokens(tube.name), token)
+  return call("HGET", keys.tokens(tube.name), token)
+    or call("HGET", keys.old_tokens(tube.name), token)
 end
 
 function repeats.remember(tube, token, outcome)

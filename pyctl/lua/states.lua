@@ -60,7 +60,7 @@ end
 -- Leases up to `most` jobs of a rank below `rank_limit`, whose bodies fit in `room` KiB. With
 -- `oversize`, the first job is taken whatever its size. Returns the reply.
 function states.reserve(tube, most, worker, rank_limit, room, oversize)
-  local lease, rows, taken = new_lease(), { "" }, 0
+  local lease, rows, parts, taken = new_lease(), { "" }, 0, 0
   while taken < most and tube.ready > 0 do
     local first, count, shape = ready.next(tube)
     local rank, weight = struct_unpack(RANK_AND_WEIGHT, shape)
@@ -73,10 +73,11 @@ function states.reserve(tube, most, worker, rank_limit, room, oversize)
       break
     end
     ready.advance(tube, first, count, rank)
-    rows[taken == 0 and 1 or #rows + 1] = lease_out(holds.add, tube, first, count, shape, lease, worker)
+    parts = parts + 1
+    rows[parts] = lease_out(holds.add, tube, first, count, shape, lease, worker)
     taken, room = taken + count, room - count * weight
   end
-  return reply.jobs(lease, taken, rows[2] and table.concat(rows) or rows[1])
+  return reply.jobs(lease, taken, parts > 1 and table.concat(rows) or rows[1])
 end
 
 -- Leases one job to each of up to `most` callers, from the run that is next. Returns their replies
@@ -144,8 +145,9 @@ end
 
 function states.touch(tube, hold, id, count)
   local _, ttr = struct_unpack(SHAPE, hold.shape)
+  local deadline = context.now + ttr * 1000
   holds.trim(hold, id, count)
-  holds.add(tube, hold.key, id, count, context.now + ttr * 1000, hold.shape, hold.lease, hold.worker)
+  holds.add(tube, hold.key, id, count, deadline, hold.shape, hold.lease, hold.worker)
 end
 
 -- Takes back a reservation that never reached its client, leaving no trace on the jobs.
@@ -219,7 +221,7 @@ function states.lapse(tube, hold, count)
     local job = load_unheld(tube, id)
     job.timeouts = job.timeouts + 1
     if job.retries then
-      local failure = { exception = "LeaseExpired", error = "the job was not finished within its TTR" }
+      local failure = { exception = "LeaseExpired", error = "the job outlasted its TTR" }
       record_failure(tube, job, hold, failure)
     end
     if charge(job) or not job.retries then

@@ -34,17 +34,17 @@ function survey.registries(_, args)
   return table.concat(names)
 end
 
--- The slot's tubes after the name args[1], led by the name to go on from, if more may follow. Each
--- has its name, when it is due, whether it exists or is only being freed, its jobs and its counters.
+-- The slot's tubes after the name args[1], led by the name to go on from, if more may follow.
+-- Each has its name, when it is due, whether it exists or is only being freed, its number of jobs
+-- and its counters.
 survey.page = guarded(function(registry, args)
   local after = args[1] == "" and "-" or "(" .. args[1]
   local rows = redis.call("ZRANGEBYLEX", registry[1], after, "+", "LIMIT", "0", PAGE)
   local last = rows[PAGE] or ""
   for i, name in ipairs(rows) do
     local tube = tubes.open(name)
-    rows[i] = struct.pack(
-      ROW, #name, name, tube.due, tube.alive, tubes.jobs(tube), #spec.counters, inspect.counters(tube)
-    )
+    rows[i] = struct.pack(ROW, #name, name, tube.due, tube.alive, tubes.jobs(tube),
+      #spec.counters, inspect.counters(tube))
   end
   return struct.pack(">I4c0c0", #last, last, table.concat(rows))
 end)

@@ -38,7 +38,7 @@ local function decode(tube, header)
     tube.head_first, tube.head_count, tube.tail_first, tube.tail_count,
     tube.head_shape, tube.tail_shape, tube.run = struct.unpack(LAYOUT, header)
   tube.rest = #header > #BLANK and header:sub(#BLANK + 1) or ""
-  tube.rare, tube.block_key, tube.other_block = false, false, false
+  tube.rare, tube.block_keys = false, { count = 0 }
 end
 
 -- Forgets everything but the name.
@@ -48,9 +48,9 @@ function tubes.reset(tube)
 end
 
 function tubes.check_format(version, what)
-  if version > spec.FORMAT_VERSION then
-    local message = "ERR %s is stored in format %d, and this module knows formats up to %d: upgrade it"
-    reply.refuse(message:format(what, version, spec.FORMAT_VERSION))
+  if version > FORMAT_VERSION then
+    local message = "ERR %s is stored in format %d, and this module knows only %d: upgrade it"
+    reply.refuse(message:format(what, version, FORMAT_VERSION))
   end
 end
 

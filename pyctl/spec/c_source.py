@@ -79,11 +79,12 @@ def _definition(command: Command) -> list[str]:
         "args": f"(RedisModuleCommandArg[]){{{args}{{0}}}}" if args else "NULL",
     }
     signature = f"static int entry_{verb}(RedisModuleCtx *ctx, RedisModuleString **argv, int argc)"
+    body = f"{command.handler}(ctx, &spec_{verb}, argv, argc); return REDISMODULE_OK;"
     return [
         f"CommandHandler {command.handler};",
         f"{signature};",
         f"static const CommandSpec spec_{verb} = {{{_designated(fields)}}};",
-        f"{signature} {{ {command.handler}(ctx, &spec_{verb}, argv, argc); return REDISMODULE_OK; }}",
+        f"{signature} {{ {body} }}",
     ]
 
 

@@ -35,7 +35,7 @@ class Arg:
 class Command:
     """One command. `handler` is a C function; `retry` says what sending it twice does.
 
-    If `varying` is set, Lua can run calls together that differ only in that many words after the tube.
+    With `varying`, Lua can run calls together that differ in only that many words after the tube.
     """
 
     name: str

@@ -15,7 +15,6 @@ from tests.support.cluster import Cluster
 from tests.support.jobs import Wire, info, jobs_of, waiting
 from tests.support.servers import Server, wait_until
 
-
 NODE_TIMEOUT_MS = CLUSTER_SETTINGS["cluster-node-timeout"]
 
 
@@ -46,7 +45,9 @@ def latency(effort):
                 for producer in local, remote:
                     tube = tubes[producer.server]
                     reserve = own, "TIMEOUT", 10, "WATCH", tube
-                    times.setdefault(producer, []).append(wake_up_time(producer, tube, consumer, reserve))
+                    times.setdefault(producer, []).append(
+                        wake_up_time(producer, tube, consumer, reserve)
+                    )
     here, there = (statistics.median(samples) for samples in times.values())
     row = "Median", f"{here:.0f}", f"{there:.0f}", f"{there / here:.2f}x", at_most(there / here, 3)
     columns = "", "Same shard µs", "Other shard µs", "Ratio", "Target"
@@ -61,7 +62,9 @@ def shard_by_shard(cluster, workload, seconds):
         talkers = [speaker(Ours, workload, seed, [tube]) for seed in range(CONNECTIONS)]
         conversations = [(node, cycles(talker, workload.batch, share)) for talker in talkers]
         costs.append(drive(conversations, cluster.nodes))
-    return Cost(*(sum(getattr(c, name) for c in costs) for name in ("jobs", "seconds", "cpu_seconds")))
+    return Cost(
+        *(sum(getattr(c, name) for c in costs) for name in ("jobs", "seconds", "cpu_seconds"))
+    )
 
 
 def all_at_once(cluster, workload, seconds):
@@ -102,7 +105,9 @@ def outage():
         doomed = cluster.primaries[0]
         tube = cluster.tube_on(doomed)
         for node in cluster.nodes:
-            wait_until(lambda n=node: n.redis.execute_command("CLUSTER", "NODES").count(b"slave") == 3)
+            wait_until(
+                lambda n=node: n.redis.execute_command("CLUSTER", "NODES").count(b"slave") == 3
+            )
         with pyctl.Client(cluster.primaries[1].url) as client:
             job_id = client.put(tube, b"x")
             started = time.perf_counter()

@@ -5,7 +5,13 @@ import pytest
 from tests.bench import one_server, shards
 from tests.bench.report import QUICK
 
-SECTIONS = one_server.speed, one_server.memory, one_server.flatness, shards.latency, shards.cluster_cost
+SECTIONS = (
+    one_server.speed,
+    one_server.memory,
+    one_server.flatness,
+    shards.latency,
+    shards.cluster_cost,
+)
 
 
 @pytest.mark.parametrize("section", SECTIONS)

@@ -10,7 +10,8 @@ from tests.support.jobs import Wire, as_map, jobs_of
 from tests.support.servers import wait_until
 
 TUBES = "a", "b", "c"
-JOB_KEYS = "tube state pri delay ttr file reserves timeouts releases buries kicks".split()
+JOB_COUNTERS = "reserves", "timeouts", "releases", "buries", "kicks"
+JOB_KEYS = "tube", "state", "pri", "delay", "ttr", "file", *JOB_COUNTERS
 STATES = "urgent", "ready", "reserved", "delayed", "buried"
 TUBE_KEYS = [
     *(f"current-jobs-{s}" for s in STATES),

@@ -146,7 +146,7 @@ def test_ids_and_leases_of_lost_writes_are_not_reused():
 
 
 def stored_bytes(server):
-    return sum(server.redis.memory_usage(key, samples=0) for key in server.redis.keys())
+    return sum(server.redis.memory_usage(key, samples=0) for key in server.redis.keys("*"))
 
 
 def test_memory_levels_off_and_comes_back(server):
@@ -194,7 +194,7 @@ def test_a_policy_that_could_evict_jobs_refuses_puts():
         assert server.redis.dbsize() == 0
         server.redis.config_set("maxmemory-policy", "volatile-lru")
         server("PUT", "t", "x", "UNIQUE", "u", "UNIQUEFOR", 60, "TOKEN", "k")
-        assert {server.redis.ttl(key) for key in server.redis.keys()} == {-1}
+        assert {server.redis.ttl(key) for key in server.redis.keys("*")} == {-1}
         server.redis.config_set("maxmemory-policy", "allkeys-random")
         assert "allkeys-random" in refusal(server, "MPUT", "t", "BODIES", "x")
         assert reserve(server, "t").body == b"x"
