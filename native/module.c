@@ -26,7 +26,7 @@ static void add_info(RedisModuleInfoCtx *info, int for_crash_report) {
 
 static void on_topology_change(RedisModuleCtx *ctx) {
     (void)ctx;
-    hunt_reconsider_all();
+    hunt_reconsider_all(false);
     recover_timers_of_new_slots();
 }
 
@@ -39,7 +39,7 @@ static void on_server_event(RedisModuleCtx *ctx, RedisModuleEvent event, uint64_
     } else if (event.id != REDISMODULE_EVENT_LOADING || phase == REDISMODULE_LOADING_ENDED) {
         /* The data is no longer what this server last wrote, or it may no longer write. */
         settings_new_run();
-        hunt_reconsider_all();
+        hunt_reconsider_all(true);
         recover_timers();
     }
 }

@@ -39,6 +39,7 @@ struct Hunt {
     Phase phase;
     int rounds;
     bool impatient;
+    bool outdated; /* What it learned of the local tubes no longer holds. */
     char *error;
     Part *parts;
     size_t part_count;
@@ -284,6 +285,7 @@ static void begin_round(RedisModuleCtx *ctx, void *owner) {
     Hunt *hunt = owner;
     enter_phase(ctx, hunt, ASKING);
     divide_tubes(hunt);
+    hunt->outdated = false;
     if (hunt->part_count == 1) {
         hunt->phase = hunt->wish.once ? TAKING : WAITING;
         approach(ctx, hunt->parts, WATCH_JOIN, UINT32_MAX);
@@ -317,14 +319,16 @@ static void reconsider(RedisModuleCtx *ctx, void *owner) {
         finish(ctx, hunt, (Bytes){0}, "UNBLOCKED this server has become a replica");
     else if (!routed_here && shards_membership() == MEMBERSHIP_CLUSTER)
         finish(ctx, hunt, (Bytes){0}, "TRYAGAIN the tube has moved to another server");
-    else if (!all_here)
+    else if (!all_here || hunt->outdated)
         plan(hunt, begin_round, 0);
 }
 
-void hunt_reconsider_all(void) {
+void hunt_reconsider_all(bool new_data) {
     RedisModuleDictIter *iterator = RedisModule_DictIteratorStartC(hunts, "^", NULL, 0);
-    for (Hunt *hunt; RedisModule_DictNextC(iterator, NULL, (void **)&hunt);)
+    for (Hunt *hunt; RedisModule_DictNextC(iterator, NULL, (void **)&hunt);) {
+        hunt->outdated |= new_data;
         pump_soon(&hunt->recheck);
+    }
     RedisModule_DictIteratorStop(iterator);
 }
 

@@ -16,6 +16,6 @@ typedef bool HuntDone(RedisModuleCtx *ctx, void *owner, Bytes haul, const char *
 /* The first of the wish's tubes is the one that the client was routed by. */
 Hunt *hunt_begin(const Wish *wish, uint64_t timeout_milliseconds, HuntDone *done, void *owner);
 void hunt_cancel(RedisModuleCtx *ctx, Hunt *hunt);
-/* Call when the topology or this server's role has changed. */
-void hunt_reconsider_all(void);
+/* Call when the topology has changed, or with `new_data` this server's role or its data. */
+void hunt_reconsider_all(bool new_data);
 void hunt_start(void);

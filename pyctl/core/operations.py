@@ -11,6 +11,7 @@ from pyctl.core.errors import Error, NotFoundError, UnknownOutcomeError
 from pyctl.core.models import Held, Job, Peeked, Stats, UniquePut
 from pyctl.core.session import Session
 from pyctl.core.steps import Plan
+from pyctl.core.tokens import SpentTokens
 from pyctl.spec.limits import MAX_BATCH
 
 # A longer wait is made of several, because only a reply shows that the server is still there.
@@ -46,7 +47,9 @@ def _term_words(
 class Operations:
     def __init__(self, session: Session) -> None:
         self._call = session.call
+        self._put = session.put
         self._clock = session.clock
+        self._spent = SpentTokens()
 
     def put(
         self,
@@ -80,10 +83,13 @@ class Operations:
         words, token = _term_words(**terms)
         args = [codec.body_bytes(body), *words, *extra, "TOKEN", token]
         try:
-            return (yield from self._call("PUT", (tube,), args))
+            reply, settled = yield from self._put("PUT", tube, args + self._spent.take_option(tube))
         except UnknownOutcomeError as error:
             error.token = token
             raise
+        if settled and not terms.get("token"):
+            self._spent.add(tube, token)
+        return reply
 
     def put_many(
         self, tube: str, bodies: Iterable[Body], **terms: Unpack[Terms]
@@ -93,15 +99,21 @@ class Operations:
             raise TypeError("put_many takes several bodies; for one, use put.")
         words, token = _term_words(**terms)
         ids: list[int] = []
+        settled = False
         for batch in codec.batches([codec.body_bytes(body) for body in bodies]):
-            args = [*words, "TOKEN", f"{token}/{len(ids)}" if ids else token, "BODIES", *batch]
+            args = [*words, "TOKEN", f"{token}/{len(ids)}" if ids else token]
+            args += [*self._spent.take_option(tube), "BODIES", *batch]
             try:
-                ids += yield from self._call("MPUT", (tube,), args)
+                added, batch_settled = yield from self._put("MPUT", tube, args)
             except Error as error:
                 error.completed = ids
                 if isinstance(error, UnknownOutcomeError):
                     error.token = token
                 raise
+            settled = settled if ids else batch_settled
+            ids += added
+        if settled and not terms.get("token"):
+            self._spent.add(tube, token)
         return ids
 
     def reserve(

@@ -82,15 +82,28 @@ class Session:
         self, verb: str, tubes: Sequence[str], args: Sequence[Word] = (), wait: float = 0
     ) -> Plan[Any]:
         """Return the reply to `verb tube args... [TIMEOUT wait] [WATCH other tubes...]`."""
+        return self._carry(self._new_call(verb, tubes, args, wait))
+
+    def put(self, verb: str, tube: str, args: Sequence[Word]) -> Plan[tuple[Any, bool]]:
+        """Return the reply, and whether no other copy of the command can still arrive."""
+        call = self._new_call(verb, (tube,), args, 0)
+        reply = yield from self._carry(call)
+        return reply, call.doubt is None
+
+    def _new_call(
+        self, verb: str, tubes: Sequence[str], args: Sequence[Word], wait: float
+    ) -> _Call:
         now = self.clock()
-        call = _Call(verb, tubes, args, now + wait, now + wait + self._deadline)
+        return _Call(verb, tubes, args, now + wait, now + wait + self._deadline)
+
+    def _carry(self, call: _Call) -> Plan[Any]:
         while True:
             try:
                 reply = yield from self._attempt(call)
             except (LinkError, Error) as failure:
                 yield from self._recover(call, failure)
                 continue
-            if call.doubt and verb in _REPEAT_IS_ZERO and 0 in reply:
+            if call.doubt and call.verb in _REPEAT_IS_ZERO and 0 in reply:
                 raise _unknown(call, "A repeat found a job gone.")
             return reply
 

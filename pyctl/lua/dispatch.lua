@@ -30,8 +30,18 @@ local function join(scripts, script)
   return scripts and scripts .. script or script
 end
 
+-- As pcall. A failure takes back the bodies that it attached, or later calls would get them.
+local function attempt(...)
+  local attached = reply.bodies and #reply.bodies or 0
+  local done, script, served = pcall(...)
+  for i = not done and reply.bodies and #reply.bodies or 0, attached + 1, -1 do
+    reply.bodies[i] = nil
+  end
+  return done, script, served
+end
+
 local function run_call(tube, command, args, first, last)
-  local done, script = pcall(command.run, tube, args, first, last, command)
+  local done, script = attempt(command.run, tube, args, first, last, command)
   return done and script or reply.error(reply.explain(script))
 end
 
@@ -42,7 +52,7 @@ local function run_group(tube, command, args, first, last, calls)
   local varying, scripts = command.varying, nil
   local own = { unpack(args, first, first + varying - 1) }
   while calls > 1 do
-    local done, script, served = pcall(command.together, tube, args, first, last, command, calls)
+    local done, script, served = attempt(command.together, tube, args, first, last, command, calls)
     if not (done and script) then
       break
     end

@@ -137,6 +137,9 @@ local function store_once(tube, options, bodies, first, final)
   if token then
     repeats.remember(tube, token, struct.pack(OUTCOME, id, count, duplicate))
   end
+  if options.FORGET and options.FORGET ~= token then
+    repeats.forget(tube, options.FORGET)
+  end
   return id, duplicate
 end
 
@@ -158,7 +161,8 @@ end
 
 function produce.put_together(tube, args, first, final, command, calls)
   local options = arguments.options(command, args, first + 1, final)
-  if not (options.UNIQUE or options.UNIQUEFOR or options.TOKEN or options.WITHSTATUS) then
+  local is_unique = options.UNIQUE or options.UNIQUEFOR or options.WITHSTATUS
+  if not (is_unique or options.TOKEN or options.FORGET) then
     return reply.integer_each(store(tube, options, args, first - calls + 1, first), calls), calls
   end
 end

@@ -64,6 +64,10 @@ function repeats.remember(tube, token, outcome)
   end
 end
 
+function repeats.forget(tube, token)
+  call("HDEL", keys.tokens(tube.name), token)
+end
+
 -- Tokens expire a whole hash at a time, so each lasts between one and two periods.
 function repeats.expire_tokens(tube)
   if tube.tokens_due > 0 and tube.tokens_due <= context.now then

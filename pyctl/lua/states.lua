@@ -44,9 +44,13 @@ end
 local function lease_out(add, tube, first, count, shape, lease, worker)
   local _, ttr, reserves, attempt, skip, weight = struct_unpack(SHAPE, shape)
   local key = blocks.key(tube, first)
+  local stored = jobs.fetch(key, first, count, weight)
+  if not stored[1] then
+    reply.refuse("ERR the key " .. key .. " was deleted or evicted, and its jobs are lost")
+  end
   add(tube, key, first, count, context.now + ttr * 1000, shape, lease, worker)
   tube.reserved = tube.reserved + count
-  return reply.rows(first, jobs.fetch(key, first, count, weight), skip, ttr, reserves, attempt)
+  return reply.rows(first, stored, skip, ttr, reserves, attempt)
 end
 
 local function new_lease()

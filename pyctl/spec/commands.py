@@ -80,6 +80,7 @@ LEASE = Arg("lease")
 PRIORITY = option("PRIORITY", "p", "priority")
 DELAY = option("DELAY", "s", "seconds")
 TOKEN = option("TOKEN", "t", "label")
+FORGET = option("FORGET", "t", "label")
 WORKER = option("WORKER", "name", "label")
 TIMEOUT = option("TIMEOUT", "s", "seconds")
 TERMS = (
@@ -106,6 +107,7 @@ TUBE_COMMANDS = (
             option("UNIQUE", "key", "label"),
             option("UNIQUEFOR", "s", "seconds"),
             TOKEN,
+            FORGET,
             option("WITHSTATUS", "withstatus", "flag"),
         ),
         Access.ADD,
@@ -117,7 +119,7 @@ TUBE_COMMANDS = (
     ),
     Command(
         "MPUT",
-        (TUBE, *TERMS, TOKEN, Arg("body", token="BODIES", multiple=True)),
+        (TUBE, *TERMS, TOKEN, FORGET, Arg("body", token="BODIES", multiple=True)),
         Access.ADD,
         "Adds several jobs to a tube, all or none.",
         "The ids, in the order of the bodies",

@@ -103,3 +103,11 @@ def test_shutdown_with_waiters_and_timers_is_clean():
         with waiter(server, "t"):
             server.process.terminate()
             assert server.process.wait(20) == 0
+
+
+def test_jobs_deleted_behind_its_back_are_reported_and_not_served_empty(server):
+    server("PUT", "t", "lost")
+    server.redis.delete(*server.redis.keys("*:jobs:*"))
+    assert "its jobs are lost" in refusal(server, "RESERVE", "t")
+    server("PUT", "t", "x")
+    assert reserve(server, "t").body == b"x"

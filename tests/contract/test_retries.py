@@ -1,5 +1,6 @@
 """Attempts, backoff, failure records, unique keys and tokens."""
 
+import pyctl
 from tests.support.jobs import job_stats, jobs_of, refusal, reserve, tube_stats
 from tests.support.servers import Server, wait_until
 
@@ -97,3 +98,21 @@ def test_a_repeated_put_writes_so_that_wait_covers_it(server):
         before = server.redis.info("persistence")["rdb_changes_since_last_save"]
         server("PUT", "t", "a", *repeat)
         assert server.redis.info("persistence")["rdb_changes_since_last_save"] > before
+
+
+def test_a_put_can_free_an_earlier_token(server):
+    first = server("PUT", "t", "a", "TOKEN", "1")
+    second = server("PUT", "t", "b", "TOKEN", "2", "FORGET", "1")
+    assert server("PUT", "t", "b", "TOKEN", "2", "FORGET", "2") == second
+    assert server("PUT", "t", "b", "TOKEN", "2") == second
+    assert server("PUT", "t", "a", "TOKEN", "1") != first
+
+
+def test_the_clients_own_tokens_do_not_pile_up(server):
+    with pyctl.Client(server.url) as client:
+        kept = client.put("t", b"x", token="mine")
+        for _ in range(50):
+            client.put("t", b"x")
+            client.put_many("t", [b"y", b"z"])
+        assert server.redis.hlen("mymod:{t}:tokens") == 2
+        assert client.put("t", b"x", token="mine") == kept

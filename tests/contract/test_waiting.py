@@ -127,3 +127,10 @@ def test_a_watcher_is_served_by_any_tube_and_leaves_every_line(server):
     server("PUT", "t999", "x")
     assert jobs_of(wire.read())[0].tube == b"t999"
     assert waiting(server, "first") == waiting(server, "t0") == 0
+
+
+def test_swapdb_brings_a_waiter_its_jobs(server):
+    server.connect(db=1).execute_command("MYMOD.PUT", "t", "x")
+    wire = waiter(server, "t")
+    server.redis.swapdb(0, 1)
+    assert bodies(wire.read()) == [b"x"]
