@@ -9,6 +9,7 @@ import psutil
 import pytest
 import redis
 
+import pyctl
 from pyctl.cluster.formation import bus_port
 from tests.support.commands import Up, connect, refusal, rows
 from tests.support.servers import free_ports, wait_until
@@ -99,8 +100,8 @@ def test_a_cluster_outlives_a_primary_and_restarts_with_the_new_roles(tmp_path, 
         kill_server(port)
         assert f"port {port} ended on signal 9" in up.next_line(up.process.stderr)
         call(port + 1, "PUT", TUBES[1], "during")
-        wait_until(lambda: connect(port + 3).role()[0] == b"master", timeout=40)
-        call(port + 3, "PUT", TUBES[0], "after")
+        with pyctl.Client(f"redis://127.0.0.1:{port + 1}", deadline=60) as queue:
+            queue.put(TUBES[0], "after")
         up.process.kill()
         wait_until(lambda: all(map(is_gone, servers)))
 

@@ -1,6 +1,7 @@
 """The faults. Each is followed by a wait for the cluster to be whole, so they never overlap."""
 
 import random
+import re
 import signal
 import time
 
@@ -8,7 +9,7 @@ import redis
 from redis.crc import key_slot
 
 from tests.faults.history import Fault
-from tests.faults.load import TUBES
+from tests.faults.load import BUSY, TUBES
 from tests.support.cluster import cluster_command, node_id
 from tests.support.servers import wait_until
 
@@ -16,7 +17,8 @@ PATIENCE = 60
 # In this order, add_shard precedes remove_shard.
 KINDS = (
     *("kill_primary", "restart_primary", "manual_failover", "freeze_briefly"),
-    *("freeze_until_replaced", "cut_links", "reshard", "add_shard", "remove_shard"),
+    *("freeze_until_replaced", "cut_links", "reshard", "kill_during_move"),
+    *("add_shard", "remove_shard"),
 )
 
 
@@ -110,6 +112,28 @@ class Nemesis:
         for tube in self._chance.sample(TUBES, 3):
             self._move(tube, self._any_primary_but(self._cluster.owner(tube)))
 
+    def kill_during_move(self):
+        """The source dies with half of a tube's keys gone, which its replica is not told."""
+        tube = self._chance.choice(BUSY)
+        source, heir = self._victim([tube])
+        slot, target = key_slot(tube.encode()), self._any_primary_but(source)
+        self._cluster.begin_move(slot, source, target)
+        keys = cluster_command(source, "GETKEYSINSLOT", slot, 1000)
+        half = self._chance.sample(sorted(keys), (len(keys) + 1) // 2)
+        source.redis.migrate("127.0.0.1", target.port, half, 0, 10000)
+        self._wait_for_replicas()
+        source.kill()
+        wait_until(lambda: is_primary(heir), PATIENCE)
+        source.start()
+        wait_until(lambda: not is_primary(source), PATIENCE)
+        # The cluster cannot be whole yet: the target ignores news of a slot that it is importing.
+        promoted = re.compile(rf"^{node_id(heir)} \S+ master ".encode(), re.M)
+        wait_until(lambda: promoted.search(cluster_command(target, "NODES")), PATIENCE)
+        time.sleep(self._chance.uniform(0.5, 1))
+        cluster_command(target, "SETSLOT", slot, "NODE", node_id(heir))
+        self._cluster.begin_move(slot, heir, target)
+        self._cluster.finish_move(slot, heir, target)
+
     def add_shard(self):
         self._added = primary, replica = self._cluster.add_node(), self._cluster.add_node()
         cluster_command(replica, "REPLICATE", node_id(primary))
@@ -132,8 +156,8 @@ class Nemesis:
         self._cluster.finish_move(*move)
         self.wait_until_whole()
 
-    def _victim(self):
-        primary = self._cluster.owner(self._chance.choice(TUBES))
+    def _victim(self, tubes=TUBES):
+        primary = self._cluster.owner(self._chance.choice(tubes))
         self._disturb(primary)
         replicas = [node for node in self._cluster.nodes if not is_primary(node)]
         return primary, next(node for node in replicas if self._primary_of(node) is primary)
@@ -157,7 +181,10 @@ class Nemesis:
 
     def wait_until_whole(self):
         wait_until(self._is_whole, PATIENCE)
-        # Redis replicates moved keys later, like any write: a failover before then loses them.
+        self._wait_for_replicas()
+
+    def _wait_for_replicas(self):
+        """Redis replicates moved keys later, like any write: a failover before then loses them."""
         for replica in set(self._cluster.nodes) - self._primaries():
             written = self._primary_of(replica).redis.info("replication")["master_repl_offset"]
             wait_until(lambda r=replica, w=written: r.redis.role()[4] >= w, PATIENCE)

@@ -8,7 +8,7 @@ def test_one_round_of_every_fault_breaks_no_promise(tmp_path):
     checker = run(seed=1, rounds=1, evidence=tmp_path)
     assert {fault.kind for fault in checker.faults} >= set(KINDS)
     totals = checker.totals()
-    assert totals["failovers"] >= 3
+    assert totals["failovers"] >= 4
     assert totals["confirmed puts"] > 300
     assert totals["jobs reserved again"] > 10
     assert totals["stale leases tried"] > 10
