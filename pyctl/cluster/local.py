@@ -35,7 +35,6 @@ SETTINGS = {
 CLUSTER_SETTINGS = {
     "cluster-enabled": "yes",
     "cluster-require-full-coverage": "no",
-    "cluster-allow-replica-migration": "no",
     "cluster-node-timeout": 5000,
 }
 

@@ -125,7 +125,11 @@ class Nemesis:
         source.kill()
         wait_until(lambda: is_primary(heir), PATIENCE)
         source.start()
-        wait_until(lambda: not is_primary(source), PATIENCE)
+        # If it loses its slots in two steps, Redis leaves it an empty primary.
+        slotless = re.compile(rb" myself,.*connected$", re.M)
+        wait_until(lambda: slotless.search(_without_moves(source)), PATIENCE)
+        if is_primary(source):
+            cluster_command(source, "REPLICATE", node_id(heir))
         # The cluster cannot be whole yet: the target ignores news of a slot that it is importing.
         promoted = re.compile(rf"^{node_id(heir)} \S+ master ".encode(), re.M)
         wait_until(lambda: promoted.search(cluster_command(target, "NODES")), PATIENCE)
@@ -200,6 +204,10 @@ class Nemesis:
         online = sum(link.get("slave0", {}).get("state") == "online" for link in links)
         following = sum(link.get("master_link_status") == "up" for link in links)
         return len(views) == 1 and None not in views and online == following == len(nodes) // 2
+
+
+def _without_moves(node):
+    return re.sub(rb" \[\S+\]", b"", cluster_command(node, "NODES"))
 
 
 def _view(node):
