@@ -42,6 +42,19 @@ void haul_reply(RedisModuleCtx *ctx, Bytes haul) {
         answer_reply_rows(ctx, &portion.runs, portion.head, portion.tube);
 }
 
+uint64_t haul_shortest_ttr(Bytes haul) {
+    uint64_t shortest = UINT64_MAX;
+    Portion portion;
+    for (Reader reader = {.rest = haul}; next_portion(&reader, &portion);) {
+        for (size_t seen = 0; seen < portion.head.count;) {
+            JobRun run = answer_job_run(&portion.runs);
+            if (run.ttr_milliseconds < shortest) shortest = run.ttr_milliseconds;
+            seen += run.count;
+        }
+    }
+    return shortest;
+}
+
 static bool unreserve(RedisModuleCtx *ctx, Portion *portion) {
     RedisModuleString *words[1 + SPEC_MAX_BATCH] = {string_of(portion->head.lease)};
     size_t count = 1;

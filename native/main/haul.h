@@ -7,5 +7,6 @@
 /* Adds the jobs of an answer, and returns how many they are. */
 size_t haul_add(Buffer *haul, Bytes tube, const Answer *answer);
 void haul_reply(RedisModuleCtx *ctx, Bytes haul);
+uint64_t haul_shortest_ttr(Bytes haul);
 /* Makes the jobs ready again, as if they had never been reserved. Takes the buffer. */
 void haul_return(int db, Buffer haul);

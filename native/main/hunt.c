@@ -287,7 +287,9 @@ static void begin_round(RedisModuleCtx *ctx, void *owner) {
     divide_tubes(hunt);
     hunt->outdated = false;
     if (hunt->part_count == 1) {
-        hunt->phase = hunt->wish.once ? TAKING : WAITING;
+        /* However short the timeout, another shard gets the time to look once. */
+        bool is_first_look = is_remote(hunt->parts) && hunt->rounds++ == 0;
+        hunt->phase = hunt->wish.once || is_first_look ? TAKING : WAITING;
         approach(ctx, hunt->parts, WATCH_JOIN, UINT32_MAX);
         return;
     }
@@ -302,7 +304,9 @@ static void begin_round(RedisModuleCtx *ctx, void *owner) {
 
 static void time_out(RedisModuleCtx *ctx, void *owner) {
     Hunt *hunt = owner;
-    if (hunt->phase == WAITING)
+    bool has_yet_to_look = hunt->part_count == 1 && hunt->parts->waiter &&
+                           line_leave_after_first_turn(hunt->parts->waiter);
+    if (hunt->phase == WAITING && !has_yet_to_look)
         finish_empty(ctx, hunt);
     else
         hunt->wish.once = true;
@@ -320,7 +324,7 @@ static void reconsider(RedisModuleCtx *ctx, void *owner) {
     else if (!routed_here && shards_membership() == MEMBERSHIP_CLUSTER)
         finish(ctx, hunt, (Bytes){0}, "TRYAGAIN the tube has moved to another server");
     else if (!all_here || hunt->outdated)
-        plan(hunt, begin_round, 0);
+        begin_round(ctx, hunt);
 }
 
 void hunt_reconsider_all(bool new_data) {
@@ -339,7 +343,7 @@ Hunt *hunt_begin(const Wish *wish, uint64_t timeout_milliseconds, HuntDone *done
         .done = done,
         .owner = owner,
         .next = {.owner = hunt, .db = wish->db},
-        .recheck = {.run = reconsider, .owner = hunt},
+        .recheck = {.run = reconsider, .owner = hunt, .db = wish->db},
         .timeout = {.run = time_out, .owner = hunt, .urgent = true},
     };
     hunt->wish.tubes.data = copy_bytes(wish->tubes.data, wish->tubes.length);

@@ -20,7 +20,8 @@ struct Seat {
 
 struct Waiter {
     Wish wish; /* Without its tubes, and with its own copy of the worker. */
-    Task first_turn;
+    Task turn; /* Planned on joining, and after yielding. */
+    bool pushes_ahead;
     bool looked; /* Whether it has asked all its tubes. Since then, `has_work` tells of changes. */
     WaiterDone *done;
     void *owner;
@@ -88,7 +89,11 @@ static const char *take(RedisModuleCtx *ctx, Seat *seat, uint32_t least_urgent, 
     return finish_step(&answer);
 }
 
-/* Fills in the seats' offers. A lone candidate is not asked, as there is nothing to compare. */
+static bool is_first(const Seat *seat) {
+    return TAILQ_FIRST(&seat->tube->line) == seat;
+}
+
+/* Fills in the seats' offers. A lone candidate at the head of its line need not be asked. */
 static const char *gather_offers(RedisModuleCtx *ctx, Waiter *waiter) {
     const char *error = NULL;
     size_t candidates = 0;
@@ -97,13 +102,12 @@ static const char *gather_offers(RedisModuleCtx *ctx, Waiter *waiter) {
         seat->offer = (Offer){.exists = !waiter->looked || seat->tube->has_work};
         candidates += seat->offer.exists;
     }
-    for (size_t i = 0; i < waiter->seat_count && candidates > 1; i++) {
+    for (size_t i = 0; i < waiter->seat_count; i++) {
         Seat *seat = &waiter->seats[i];
-        const char *refusal =
-            seat->offer.exists ? ask_offer(ctx, seat->tube->name, &seat->offer) : NULL;
+        if (!seat->offer.exists || (candidates == 1 && is_first(seat))) continue;
+        const char *refusal = ask_offer(ctx, seat->tube->name, &seat->offer);
         if (refusal) error = refusal;
     }
-    waiter->looked = true;
     return error;
 }
 
@@ -123,7 +127,6 @@ static Seat *best_seat(Waiter *waiter, Offer *runner_up) {
 }
 
 static const char *collect(RedisModuleCtx *ctx, Waiter *waiter, Buffer *haul) {
-    const char *error = gather_offers(ctx, waiter);
     unsigned wanted = waiter->wish.count;
     for (int portions = 0; portions < MOST_PORTIONS; portions++) {
         Offer runner_up;
@@ -138,13 +141,32 @@ static const char *collect(RedisModuleCtx *ctx, Waiter *waiter, Buffer *haul) {
         seat->offer.exists = false;
         if (seat->tube->has_work) ask_offer(ctx, seat->tube->name, &seat->offer);
     }
-    return error;
+    return NULL;
 }
 
-static void take_turn(RedisModuleCtx *ctx, Waiter *waiter) {
+/* Whether one of its tubes has work and an earlier waiter. The earliest waiter of all never has to
+ * yield, so somebody is always served. */
+static bool must_yield(const Waiter *waiter) {
+    for (size_t i = 0; i < waiter->seat_count && !waiter->pushes_ahead; i++) {
+        const Seat *seat = &waiter->seats[i];
+        if (seat->tube->has_work && seat->tube->serve.list && !is_first(seat)) return true;
+    }
+    return false;
+}
+
+static void take_turn(RedisModuleCtx *ctx, void *data) {
+    Waiter *waiter = data;
     Buffer haul = {0};
-    pump_cancel(&waiter->first_turn);
-    const char *error = collect(ctx, waiter, &haul);
+    pump_cancel(&waiter->turn);
+    /* Asking for offers can reveal work, so the question is put again afterwards. */
+    const char *error = must_yield(waiter) ? NULL : gather_offers(ctx, waiter);
+    if (must_yield(waiter)) {
+        pump_soon(&waiter->turn);
+        return;
+    }
+    waiter->looked = true;
+    const char *refusal = collect(ctx, waiter, &haul);
+    if (refusal) error = refusal;
     if (haul.length == 0 && !error && !waiter->wish.once) return;
     WaiterDone *done = waiter->done;
     void *owner = waiter->owner;
@@ -160,19 +182,13 @@ static void serve(RedisModuleCtx *ctx, void *owner) {
     take_turn(ctx, TAILQ_FIRST(&tube->line)->waiter);
 }
 
-static void take_first_turn(RedisModuleCtx *ctx, void *owner) {
-    Waiter *waiter = owner;
-    for (size_t i = 0; i < waiter->seat_count; i++) {
-        Tube *tube = waiter->seats[i].tube;
-        if (tube->has_work && tube->serve.list && TAILQ_FIRST(&tube->line)->waiter != waiter) {
-            pump_soon(&waiter->first_turn);
-            return;
-        }
-    }
-    take_turn(ctx, waiter);
+bool line_leave_after_first_turn(Waiter *waiter) {
+    waiter->wish.once |= !waiter->looked;
+    return !waiter->looked;
 }
 
 void line_push_ahead(RedisModuleCtx *ctx, Waiter *waiter) {
+    waiter->pushes_ahead = true;
     take_turn(ctx, waiter);
 }
 
@@ -184,8 +200,7 @@ Waiter *line_join(const Wish *wish, WaiterDone *done, void *owner) {
     waiter->wish.worker.data = copy_bytes(wish->worker.data, wish->worker.length);
     waiter->done = done;
     waiter->owner = owner;
-    waiter->first_turn =
-        (Task){.run = take_first_turn, .owner = waiter, .db = wish->db, .writes = true};
+    waiter->turn = (Task){.run = take_turn, .owner = waiter, .db = wish->db, .writes = true};
     for (Reader reader = {.rest = wish->tubes}; names > 0; names--) {
         Tube *tube = tubes_get(wish->db, wire_get_string(&reader));
         Seat *last = TAILQ_LAST(&tube->line, SeatList);
@@ -196,12 +211,12 @@ Waiter *line_join(const Wish *wish, WaiterDone *done, void *owner) {
         tube->waiting++;
         tube->serve.run = serve;
     }
-    pump_soon(&waiter->first_turn);
+    pump_soon(&waiter->turn);
     return waiter;
 }
 
 void line_leave(Waiter *waiter) {
-    pump_cancel(&waiter->first_turn);
+    pump_cancel(&waiter->turn);
     for (size_t i = 0; i < waiter->seat_count; i++) {
         Tube *tube = waiter->seats[i].tube;
         TAILQ_REMOVE(&tube->line, &waiter->seats[i], link);

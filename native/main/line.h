@@ -28,6 +28,8 @@ typedef void WaiterDone(RedisModuleCtx *ctx, void *owner, Buffer haul, const cha
 
 Waiter *line_join(const Wish *wish, WaiterDone *done, void *owner);
 void line_leave(Waiter *waiter);
+/* If the waiter has had no turn yet, makes its first the last, and returns true. */
+bool line_leave_after_first_turn(Waiter *waiter);
 /* Takes a waiter's turn at once, ahead of the line. For a client that cannot be blocked. */
 void line_push_ahead(RedisModuleCtx *ctx, Waiter *waiter);
 

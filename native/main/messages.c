@@ -9,6 +9,7 @@
 #include "base/words.h"
 #include "main/inbox.h"
 #include "main/membership.h"
+#include "main/pump.h"
 #include "net/net.h"
 
 enum { REQUEST_ID_WIDTH = 8, PROBE_EVERY_MS = 1000, RANDOM_DIGITS = 15 };
@@ -183,6 +184,31 @@ bool messages_receive(const ShardId *sender, const ShardId *run, uint64_t number
     return true;
 }
 
+typedef struct {
+    ShardId to;
+    Message *message;
+} Outgoing;
+
+static Buffer held_back; /* Outgoing values. */
+
+static void send_held_back(void) {
+    const Outgoing *outgoing = (const Outgoing *)held_back.data;
+    for (size_t i = 0; i < held_back.length / sizeof *outgoing; i++)
+        net_send(&outgoing[i].to, outgoing[i].message);
+    buffer_free(&held_back);
+}
+
+/* A message may report a write. As with a reply to a client, it must not leave before Redis has put
+ * that write in the AOF, which it does at the end of the turn. */
+static void send_when_durable(const ShardId *to, Message *message) {
+    if (held_back.length == 0 && !(RedisModule_GetContextFlags(context) & REDISMODULE_CTX_AOF)) {
+        net_send(to, message);
+        return;
+    }
+    if (held_back.length == 0) pump_at_next_turn(send_held_back);
+    buffer_append(&held_back, &(Outgoing){*to, message}, sizeof(Outgoing));
+}
+
 /* `request` is the one that this message makes, if any. */
 static void post(const ShardId *to, MessageKind kind, uint64_t id, Bytes payload,
                  const Request *request) {
@@ -197,7 +223,7 @@ static void post(const ShardId *to, MessageKind kind, uint64_t id, Bytes payload
         message->request = request->id;
         message->deadline_us = request->deadline_us;
     }
-    net_send(to, message);
+    send_when_durable(to, message);
 }
 
 void shards_send(RedisModuleCtx *ctx, const ShardId *to, MessageKind kind, Bytes payload) {

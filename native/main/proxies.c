@@ -8,6 +8,7 @@
 #include "main/settings.h"
 #include "main/text.h"
 
+enum { LEAST_DELIVERY_MILLISECONDS = 100 };
 enum { MOST_TUBE_BYTES = (SPEC_MAX_WATCHED + 1) * (SPEC_MAX_TUBE_NAME + 4) };
 
 typedef struct {
@@ -110,6 +111,14 @@ static void on_delivered(RedisModuleCtx *ctx, const char *error, Bytes response,
     free(delivery);
 }
 
+/* Jobs that nobody accepts must be back before their lease lapses, which would use an attempt. */
+static long long delivery_timeout(Bytes haul) {
+    long long timeout = (long long)(haul_shortest_ttr(haul) / 2);
+    if (timeout < LEAST_DELIVERY_MILLISECONDS) timeout = LEAST_DELIVERY_MILLISECONDS;
+    return timeout < settings.shard_timeout_milliseconds ? timeout
+                                                         : settings.shard_timeout_milliseconds;
+}
+
 static void on_turn(RedisModuleCtx *ctx, void *owner, Buffer haul, const char *error) {
     Proxy *proxy = owner;
     proxy->waiter = NULL;
@@ -119,7 +128,7 @@ static void on_turn(RedisModuleCtx *ctx, void *owner, Buffer haul, const char *e
         Buffer message = watch_message(WATCH_DELIVER, proxy->key.ticket, NULL);
         buffer_append(&message, haul.data, haul.length);
         shards_request(ctx, &delivery->to, MESSAGE_WATCH, buffer_bytes(&message),
-                       settings.shard_timeout_milliseconds, on_delivered, delivery);
+                       delivery_timeout(buffer_bytes(&haul)), on_delivered, delivery);
         buffer_free(&message);
     }
     end_proxy(ctx, proxy, error);

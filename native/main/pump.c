@@ -12,7 +12,8 @@ static TaskList queued = TAILQ_HEAD_INITIALIZER(queued);
 static TaskList paused = TAILQ_HEAD_INITIALIZER(paused);
 
 static RedisModuleCtx *timer_context;
-static bool armed, running, resuming, turn_ending, poked;
+static bool armed, running, resuming, has_run, turn_ending, poked;
+static void (*at_next_turn)(void);
 static uint64_t turn = 1, slice_turn, slice_used;
 
 uint64_t clock_now(void) {
@@ -27,10 +28,15 @@ static void do_nothing(void *data) {
     (void)data;
 }
 
+/* Keeps the event loop from sleeping. */
+static void poke(void) {
+    if (!poked) poked = !RedisModule_EventLoopAddOneShot(do_nothing, NULL);
+}
+
 static RedisModuleTimerID start_timer(long long milliseconds, RedisModuleDataFunc fire,
                                       void *data) {
     /* Redis 7.0 has already chosen how long to sleep by the time a turn is ending. */
-    if (turn_ending && !poked) poked = !RedisModule_EventLoopAddOneShot(do_nothing, NULL);
+    if (turn_ending) poke();
     return RedisModule_CreateTimer(timer_context, milliseconds, fire, data);
 }
 
@@ -124,7 +130,7 @@ static void resume(void *data) {
 }
 
 static void run_tasks(RedisModuleCtx *ctx) {
-    running = true;
+    running = has_run = true;
     /* Many timers can fire in one turn, so they share one slice. */
     if (slice_turn != turn) slice_used = 0;
     slice_turn = turn;
@@ -141,15 +147,25 @@ static void run_tasks(RedisModuleCtx *ctx) {
         resuming = !RedisModule_EventLoopAddOneShot(resume, NULL);
 }
 
+void pump_at_next_turn(void (*function)(void)) {
+    at_next_turn = function;
+    if (turn_ending) poke();
+}
+
 uint64_t pump_turn(void) {
-    return turn_ending ? 0 : turn;
+    return has_run || turn_ending ? 0 : turn;
 }
 
 static void on_event_loop(RedisModuleCtx *ctx, RedisModuleEvent event, uint64_t phase, void *data) {
     (void)ctx, (void)event, (void)data;
     turn_ending = phase == REDISMODULE_EVENTLOOP_BEFORE_SLEEP;
-    poked = false;
-    if (!turn_ending) turn++;
+    if (turn_ending && at_next_turn) poke();
+    if (turn_ending) return;
+    turn++;
+    has_run = poked = false;
+    void (*function)(void) = at_next_turn;
+    at_next_turn = NULL;
+    if (function) function();
 }
 
 int pump_start(RedisModuleCtx *ctx) {

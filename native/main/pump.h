@@ -34,7 +34,11 @@ void pump_cancel(Task *task);
 /* As pump_soon(), from any thread and in the next turn, so that clients get in first. */
 void pump_next_turn(Task *task);
 
-/* Counts turns of the event loop. It is 0 while a turn is ending and its timers have fired. */
+/* Calls one function first thing in the next turn, before anything else is written. */
+void pump_at_next_turn(void (*function)(void));
+
+/* Counts turns of the event loop. It is 0 once a turn is past reading its clients: a command that
+ * runs then was held up behind a blocked one. */
 uint64_t pump_turn(void);
 
 /* Microseconds since the epoch. */

@@ -125,6 +125,9 @@ static View *open_view(RedisModuleCtx *ctx, bool local) {
     if (!local && forward_refuse_if_lost(ctx)) return NULL;
     if (!can_block(ctx))
         error = "ERR this command reads every shard, so it cannot run inside MULTI";
+    else if (local && shards_membership() == MEMBERSHIP_CLUSTER &&
+             RedisModule_GetContextFlags(ctx) & REDISMODULE_CTX_REPLICA)
+        error = "ERR a replica in Redis Cluster cannot answer LOCAL: ask its primary";
     else if (!local && shards_count() == 0)
         error = "ERRCLUSTER no shard owns any slot";
     if (error) {

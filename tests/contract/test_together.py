@@ -1,5 +1,6 @@
 """Commands that arrive in one turn of the event loop run in one call, with the same outcomes."""
 
+import socket
 from contextlib import ExitStack
 
 import pytest
@@ -89,3 +90,14 @@ def test_a_put_is_stored_even_if_its_client_hangs_up(server):
         for wire in wires:
             wire.send("MYMOD.PUT", "t", "x").close()
     wait_until(lambda: server("TUBES") and tube_stats(server, "t")["total-jobs"] == 8)
+
+
+def test_a_pipeline_is_finished_even_if_its_client_stops_sending(server):
+    *others, piped = wires = [Wire(server) for _ in range(3)]
+    for wire in wires:
+        wire.call("PING")
+    with server.frozen():
+        for wire in [*others, *[piped] * 100]:
+            wire.send("MYMOD.PUT", "t", "x")
+        piped.socket.shutdown(socket.SHUT_WR)
+    assert len({piped.read() for _ in range(100)}) == 100

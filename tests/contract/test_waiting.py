@@ -134,3 +134,11 @@ def test_swapdb_brings_a_waiter_its_jobs(server):
     wire = waiter(server, "t")
     server.redis.swapdb(0, 1)
     assert bodies(wire.read()) == [b"x"]
+
+
+def test_a_watcher_does_not_overtake_an_earlier_waiter(server):
+    early, late = waiter(server, "x"), waiter(server, "y", "WATCH", "x")
+    with server.redis.pipeline() as transaction:
+        transaction.execute_command("MYMOD.PUT", "y", "routine", "PRIORITY", 100)
+        transaction.execute_command("MYMOD.PUT", "x", "urgent", "PRIORITY", 1).execute()
+    assert (bodies(early.read()), bodies(late.read())) == ([b"urgent"], [b"routine"])

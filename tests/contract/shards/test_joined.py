@@ -6,22 +6,24 @@ from itertools import count
 import pytest
 from redis.crc import key_slot
 
-from tests.support.jobs import Wire, as_map, bodies, job_stats, refusal, reserve, waiter
+from tests.support.jobs import Wire, as_map, bodies, job_stats, refusal, reserve, waiter, waiting
 from tests.support.servers import Server, wait_until
 
 HERE = next(f"t{n}" for n in count() if key_slot(b"t%d" % n) < 8192)
 THERE = next(f"t{n}" for n in count() if key_slot(b"t%d" % n) >= 8192)
 
 
+def join(first, second, second_id=2):
+    shards = f"SHARD 1 SLOTRANGE 0 8191 ADDR @127.0.0.1:{first.port} MASTER "
+    shards += f"SHARD {second_id} SLOTRANGE 8192 16383 ADDR @127.0.0.1:{second.port} MASTER"
+    for my_id, server in (second_id, second), (1, first):
+        server(*f"CLUSTERSET HASHFUNC CRC16 NUMSLOTS 16384 MYID {my_id} RANGES 2 {shards}".split())
+
+
 @pytest.fixture
 def members():
     with Server() as a, Server() as b:
-        shards = f"SHARD 1 SLOTRANGE 0 8191 ADDR @127.0.0.1:{a.port} MASTER "
-        shards += f"SHARD 2 SLOTRANGE 8192 16383 ADDR @127.0.0.1:{b.port} MASTER"
-        for my_id, server in enumerate((a, b), 1):
-            server(
-                *f"CLUSTERSET HASHFUNC CRC16 NUMSLOTS 16384 MYID {my_id} RANGES 2 {shards}".split()
-            )
+        join(a, b)
         yield a, b
 
 
@@ -114,3 +116,31 @@ def test_damaged_messages_crash_nothing(members):
             assert wire("INNERCOMMUNICATION", 9, "f" * 40, function, payload, number) == b"OK"
     job_id = a("PUT", THERE, "x")
     assert reserve(a, THERE).id == job_id
+
+
+def test_a_forwarded_put_is_on_disk_before_it_is_acknowledged():
+    with Server() as a, Server("--appendonly", "yes", "--appendfsync", "always") as b:
+        join(a, b)
+        # Once served, this client stalls the owner between the put and the write to its AOF.
+        staller = waiter(b, THERE).send("DEBUG", "SLEEP", 0.5)
+        job_id = a("PUT", THERE, "x")
+        b.restart()
+        staller.close()
+        assert b("PEEK", THERE, job_id) == [job_id, b"x"]
+
+
+def test_the_shortest_timeout_still_finds_a_job_on_a_slow_owner(members):
+    a, b = members
+    b("PUT", THERE, "x")
+    b.redis.client_pause(50, all=False)
+    assert reserve(a, THERE, "TIMEOUT", 0.001).body == b"x"
+
+
+def test_hundreds_of_watchers_follow_a_shard_that_is_replaced(members):
+    a, b = members
+    wires = [Wire(a).send("MYMOD.RESERVE", HERE, "TIMEOUT", 60, "WATCH", THERE) for _ in range(400)]
+    wait_until(lambda: waiting(b, THERE) == len(wires))
+    with Server() as c:
+        join(a, c, second_id=3)
+        ids = c("MPUT", THERE, "BODIES", *range(len(wires)))
+        assert sorted(wire.read()[0][1] for wire in wires) == ids

@@ -40,6 +40,7 @@ def test_every_node_gives_the_same_totals_before_and_after_a_shard_is_added():
         for node in cluster.nodes:
             wait_until(lambda n=node: info(n, "shards") == 4)
         check_views(cluster.nodes, first_ids)
+        assert "ask its primary" in refusal(cluster.replicas[0], "TUBES", "LOCAL")
         assert added("TUBES", "LOCAL") == [TUBES[0].encode()]
 
 

@@ -163,3 +163,12 @@ def test_a_waiter_rejoins_a_shard_that_restarts(own_cluster):
 def test_a_bad_tube_name_is_the_same_error_in_a_cluster(cluster):
     for name in "a{b", "a}b", "{a}", "":
         assert refusal(cluster.owner(name), "PUT", name, "x").startswith("ERR a tube name")
+
+
+def test_a_short_ttr_is_not_charged_while_the_waiters_shard_is_frozen(cluster):
+    (a, here), (b, there), _ = spread(cluster)
+    wire = waiter(a, here, "WATCH", there, seen=(b, there))
+    with a.frozen():
+        b("PUT", there, "x", "TTR", 1.8, "RETRIES", 0)
+        wire.close()
+        assert reserve(b, there, "TIMEOUT", 10)[-2:] == (1, 1)
