@@ -121,6 +121,7 @@ def test_damaged_messages_crash_nothing(members):
 def test_a_forwarded_put_is_on_disk_before_it_is_acknowledged():
     with Server() as a, Server("--appendonly", "yes", "--appendfsync", "always") as b:
         join(a, b)
+        a("PUT", THERE, "opens the links", "DELAY", 100)
         # Once served, this client stalls the owner between the put and the write to its AOF.
         staller = waiter(b, THERE).send("DEBUG", "SLEEP", 0.5)
         job_id = a("PUT", THERE, "x")
