@@ -54,7 +54,7 @@ JobsHead answer_jobs_head(Answer *answer) {
 
 JobRun answer_job_run(Answer *answer) {
     JobRun run;
-    run.first_id = number(answer, 7);
+    run.first_id = number(answer, 7) + answer->repeats;
     run.count = number(answer, 2);
     run.skip = number(answer, 2);
     run.ttr_milliseconds = number(answer, 6);
@@ -128,11 +128,24 @@ static void reply_flags(RedisModuleCtx *ctx, Bytes digits) {
         RedisModule_ReplyWithLongLong(ctx, digits.data[i] == '1');
 }
 
+/* Adds to the lease's last two digits, which are hexadecimal. */
+static Bytes advance_lease(Bytes lease, size_t steps, char *out) {
+    static const char digits[] = "0123456789abcdef";
+    memcpy(out, lease.data, lease.length);
+    for (size_t i = lease.length; i > 0 && i + 2 > lease.length; i--, steps /= 16) {
+        steps += out[i - 1] <= '9' ? out[i - 1] - '0' : out[i - 1] - 'a' + 10;
+        out[i - 1] = digits[steps % 16];
+    }
+    return (Bytes){out, lease.length};
+}
+
 /* Replies with one step of a script. Returns how many further steps it contains. */
 static uint64_t play_step(RedisModuleCtx *ctx, Answer *answer, Bytes tube) {
     int kind = answer_kind(answer);
     if (kind == ANSWER_JOBS || kind == 'J') {
         JobsHead head = answer_jobs_head(answer);
+        char lease[UINT8_MAX];
+        if (answer->repeats > 0) head.lease = advance_lease(head.lease, answer->repeats, lease);
         if (kind == ANSWER_JOBS || head.count != 1)
             RedisModule_ReplyWithArray(ctx, (long)head.count);
         answer_reply_rows(ctx, answer, head, tube);
@@ -141,7 +154,7 @@ static uint64_t play_step(RedisModuleCtx *ctx, Answer *answer, Bytes tube) {
     uint64_t items = 0;
     switch (number(answer, 1)) {
     case 'i':
-        RedisModule_ReplyWithLongLong(ctx, (long long)number(answer, 7));
+        RedisModule_ReplyWithLongLong(ctx, (long long)(number(answer, 7) + answer->repeats));
         break;
     case 'd':
         reply_duration(ctx, number(answer, 7));
@@ -182,8 +195,14 @@ static uint64_t play_step(RedisModuleCtx *ctx, Answer *answer, Bytes tube) {
 }
 
 void answer_reply(RedisModuleCtx *ctx, Answer *answer, Bytes tube) {
+    Reader start = answer->script;
+    uint64_t calls = answer_kind(answer) == '*' ? number(answer, 2) & UINT8_MAX : 1;
     for (uint64_t steps = 1; steps > 0; steps--)
         steps += play_step(ctx, answer, tube);
+    if (++answer->repeats < calls)
+        answer->script = start;
+    else
+        answer->repeats = 0;
 }
 
 void answer_write(const Answer *answer, Buffer *buffer) {

@@ -10,7 +10,8 @@ typedef struct {
     RedisModuleCallReply *reply;
     size_t bodies_used;
     Reader wire_bodies;
-    Buffer made; /* Holds the script of a call that never reached Lua. */
+    size_t repeats; /* How often the next script, which several calls share, has been played. */
+    Buffer made;    /* Holds the script of a call that never reached Lua. */
 } Answer;
 
 /* What a RESERVE that has to get in line asked for. */

@@ -7,6 +7,7 @@ local context = require("context")
 local jobs = require("jobs")
 local ready = require("ready")
 local reply = require("reply")
+local scratch = require("scratch")
 local spec = require("spec")
 local states = require("states")
 
@@ -108,12 +109,12 @@ function consume.ack_together(tube, args, first, last, _, calls)
   if last > first + 1 then
     return nil
   end
-  local start, ids = first - 2 * (calls - 1), {}
+  local start, ids = first - 2 * (calls - 1), scratch.ids
   for i = 1, calls do
     ids[i] = arguments.id(args[start + 2 * i - 1], "id")
   end
-  if states.finish_each(tube, ids, args, start) then
-    return reply.ONE_FLAG:rep(calls), calls
+  if states.finish_each(tube, ids, calls, args, start) then
+    return reply.each(calls, reply.ONE_FLAG), calls
   end
 end
 

@@ -22,11 +22,9 @@ function context.configure(run, max_body, max_backoff, eviction_policy)
   context.evicts = eviction_policy:find("^allkeys") ~= nil
 end
 
-local LETTERS, ENDINGS = "abcdefghijklmnop", {}
-for first in LETTERS:gmatch(".") do
-  for second in LETTERS:gmatch(".") do
-    ENDINGS[#ENDINGS + 1] = first .. second
-  end
+local ENDINGS = {}
+for number = 0, 127 do
+  ENDINGS[number + 1] = ("%02x"):format(number)
 end
 
 -- A lease is the stem and one of these.

@@ -50,7 +50,6 @@ end
 -- cheaply, with the same outcome as one at a time.
 local function run_group(tube, command, args, first, last, calls)
   local varying, scripts = command.varying, nil
-  local own = { unpack(args, first, first + varying - 1) }
   while calls > 1 do
     local done, script, served = attempt(command.together, tube, args, first, last, command, calls)
     if not (done and script) then
@@ -58,6 +57,7 @@ local function run_group(tube, command, args, first, last, calls)
     end
     scripts, calls = join(scripts, script), calls - served
   end
+  local own = calls > 0 and { unpack(args, first, first + varying - 1) }
   for left = calls - 1, 0, -1 do
     for i = 0, varying - 1 do
       args[first + i] = left == 0 and own[i + 1] or args[first - left * varying + i]

@@ -5,6 +5,7 @@
 local blocks = require("blocks")
 local context = require("context")
 local keys = require("keys")
+local scratch = require("scratch")
 local tubes = require("tubes")
 
 local call, pack, struct_unpack = redis.call, struct.pack, struct.unpack
@@ -61,19 +62,19 @@ end
 -- One hold for each job, under the leases that end in LEASE_ENDINGS[ending] and those after it.
 function holds.add_each(tube, key, first, count, deadline, shape, ending, worker)
   index_deadline(tube, first, deadline)
-  local stem, index, fields = context.lease_stem, first % SIZE, {}
+  local stem, index, fields = context.lease_stem, first % SIZE, scratch.words
   local start = before_lease(1, deadline, shape, worker, #stem + #ENDINGS[1]) .. stem
   for i = 1, count do
     fields[2 * i - 1], fields[2 * i] = HOLD[index + i], start .. ENDINGS[ending + i - 1]
   end
-  call("HSET", key, unpack(fields))
+  call("HSET", key, unpack(fields, 1, 2 * count))
 end
 
 -- If each job is alone in a hold of one shape, under its lease and in time, returns that shape.
 -- `fields` are their HOLD names; the leases are every second word from args[first] on.
-function holds.common_shape(key, fields, args, first)
-  local values, now, common = call("HMGET", key, unpack(fields)), context.now, nil
-  for i = 1, #fields do
+function holds.common_shape(key, fields, total, args, first)
+  local values, now, common = call("HMGET", key, unpack(fields, 1, total)), context.now, nil
+  for i = 1, total do
     if not values[i] then
       return nil
     end

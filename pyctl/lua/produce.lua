@@ -7,6 +7,7 @@ local jobs = require("jobs")
 local keys = require("keys")
 local repeats = require("repeats")
 local reply = require("reply")
+local scratch = require("scratch")
 local spec = require("spec")
 local states = require("states")
 
@@ -58,16 +59,13 @@ end
 local function store_small(tube, id, options, due, bodies, first, final)
   local header, shape, rank = template(options, tube.lap, 0)
   local key, index = blocks.key(tube, id), id % SIZE + 1
-  if first == final then
-    call("HSET", key, RECORD[index], header .. bodies[first])
-  else
-    local fields = {}
-    for i = 0, final - first do
-      fields[2 * i + 1], fields[2 * i + 2] = RECORD[index + i], header .. bodies[first + i]
-    end
-    call("HSET", key, unpack(fields))
+  local count = final - first + 1
+  local fields = count <= scratch.MOST_JOBS and scratch.words or {}
+  for i = 0, count - 1 do
+    fields[2 * i + 1], fields[2 * i + 2] = RECORD[index + i], header .. bodies[first + i]
   end
-  states.enqueue(tube, id, final - first + 1, shape, rank, due)
+  call("HSET", key, unpack(fields, 1, 2 * count))
+  states.enqueue(tube, id, count, shape, rank, due)
 end
 
 local function store_large(tube, id, options, due, body)
@@ -163,7 +161,8 @@ function produce.put_together(tube, args, first, final, command, calls)
   local options = arguments.options(command, args, first + 1, final)
   local is_unique = options.UNIQUE or options.UNIQUEFOR or options.WITHSTATUS
   if not (is_unique or options.TOKEN or options.FORGET) then
-    return reply.integer_each(store(tube, options, args, first - calls + 1, first), calls), calls
+    local id = store(tube, options, args, first - calls + 1, first)
+    return reply.each(calls, reply.integer(id)), calls
   end
 end
 

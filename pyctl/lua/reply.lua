@@ -83,8 +83,9 @@ end
 -- Consecutive jobs that differ only in id and body. Each body follows the first `skip` bytes of
 -- its stored string.
 function reply.rows(first, stored, skip, ttr, reserves, attempt)
+  local count = #stored
   attach(stored)
-  return pack(">I7I2I2I6I5I5", first, #stored, skip, ttr, reserves, attempt)
+  return pack(">I7I2I2I6I5I5", first, count, skip, ttr, reserves, attempt)
 end
 
 function reply.jobs(lease, count, rows)
@@ -95,24 +96,10 @@ function reply.job(lease, rows)
   return pack(">c1I2B", "J", 1, #lease) .. lease .. rows
 end
 
--- The replies to several calls that each got one of these rows, under a lease of its own.
-function reply.job_each(stem, endings, ending, rows)
-  local first, count = struct.unpack(">I7I2", rows)
-  local before, after = pack(">c1I2B", "j", 1, #stem + #endings[1]) .. stem, "\0\1" .. rows:sub(10)
-  local parts = {}
-  for i = 1, count do
-    parts[i] = pack(">c2I7", endings[ending + i - 1], first + i - 1)
-  end
-  return before .. concat(parts, after .. before) .. after
-end
-
--- The replies to several calls that got consecutive integers.
-function reply.integer_each(first, count)
-  local parts = {}
-  for i = 1, count do
-    parts[i] = pack(">c1I7", "i", first + i - 1)
-  end
-  return concat(parts)
+-- One script as the replies to `count` calls. From each to the next, its integer or its job's id
+-- goes up by one, and so does the hexadecimal ending of its lease.
+function reply.each(count, script)
+  return pack("c1B", "*", count) .. script
 end
 
 -- Asks the module to put the client in line. `watched` counts the tubes that end the command.

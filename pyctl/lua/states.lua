@@ -10,6 +10,7 @@ local ready = require("ready")
 local repeats = require("repeats")
 local reply = require("reply")
 local runs = require("runs")
+local scratch = require("scratch")
 local tubes = require("tubes")
 
 local struct_unpack = struct.unpack
@@ -92,7 +93,8 @@ function states.reserve_each(tube, most, worker)
   ready.advance(tube, first, count, (struct_unpack(RANK_AND_WEIGHT, shape)))
   local ending = context.new_leases(count)
   local rows = lease_out(holds.add_each, tube, first, count, shape, ending, worker)
-  return reply.job_each(context.lease_stem, context.LEASE_ENDINGS, ending, rows), count
+  local lease = context.lease_stem .. context.LEASE_ENDINGS[ending]
+  return reply.each(count, reply.jobs(lease, 1, rows)), count
 end
 
 -- The hold that covers `id` under this lease, or nil. A lease past its deadline holds nothing,
@@ -123,25 +125,29 @@ end
 
 -- Finishes jobs under a lease each, if all lie in one block and are held alike and alone, as those
 -- of states.reserve_each are. Otherwise returns false and changes nothing.
-function states.finish_each(tube, ids, args, first)
-  local base, count = ids[1] - ids[1] % SIZE - 1, #ids
-  local fields, seen = {}, {}
+function states.finish_each(tube, ids, count, args, first)
+  local base, fields = ids[1] - ids[1] % SIZE - 1, scratch.words
   for i = 1, count do
-    local field = HOLD[ids[i] - base]
-    if not field or seen[field] then
+    local id = ids[i]
+    fields[i] = HOLD[id - base]
+    for earlier = 1, i - 1 do
+      if ids[earlier] == id then
+        return false
+      end
+    end
+    if not fields[i] then
       return false
     end
-    fields[i], seen[field] = field, true
   end
   local key = blocks.key(tube, ids[1])
-  local shape = holds.common_shape(key, fields, args, first)
+  local shape = holds.common_shape(key, fields, count, args, first)
   if not shape or shape:sub(-4) ~= jobs.RECORD_ONLY then
     return false
   end
   for i = 1, count do
     fields[count + i] = RECORD[ids[i] - base]
   end
-  redis.call("HDEL", key, unpack(fields))
+  redis.call("HDEL", key, unpack(fields, 1, 2 * count))
   tube.reserved, tube.deleted = tube.reserved - count, tube.deleted + count
   blocks.tidy(tube, ids[1])
   return true
