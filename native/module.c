@@ -26,6 +26,7 @@ static void add_info(RedisModuleInfoCtx *info, int for_crash_report) {
 
 static void on_topology_change(RedisModuleCtx *ctx) {
     (void)ctx;
+    tubes_forget_offers();
     hunt_reconsider_all(false);
     recover_timers_of_new_slots();
 }
@@ -36,17 +37,21 @@ static void on_server_event(RedisModuleCtx *ctx, RedisModuleEvent event, uint64_
     if (event.id == REDISMODULE_EVENT_ROLE_CHANGED) handover_begin(ctx);
     if (event.id == REDISMODULE_EVENT_CONFIG) {
         settings_changed();
+    } else if (event.id == REDISMODULE_EVENT_FLUSHDB) {
+        tubes_forget_offers();
     } else if (event.id != REDISMODULE_EVENT_LOADING || phase == REDISMODULE_LOADING_ENDED) {
         /* The data is no longer what this server last wrote, or it may no longer write. */
         settings_new_run();
+        tubes_forget_offers();
         hunt_reconsider_all(true);
         recover_timers();
     }
 }
 
 static int subscribe(RedisModuleCtx *ctx) {
-    static const uint64_t events[] = {REDISMODULE_EVENT_CONFIG, REDISMODULE_EVENT_LOADING,
-                                      REDISMODULE_EVENT_ROLE_CHANGED, REDISMODULE_EVENT_SWAPDB};
+    static const uint64_t events[] = {REDISMODULE_EVENT_CONFIG, REDISMODULE_EVENT_FLUSHDB,
+                                      REDISMODULE_EVENT_LOADING, REDISMODULE_EVENT_ROLE_CHANGED,
+                                      REDISMODULE_EVENT_SWAPDB};
     for (size_t i = 0; i < sizeof events / sizeof *events; i++)
         if (RedisModule_SubscribeToServerEvent(ctx, (RedisModuleEvent){events[i], 1},
                                                on_server_event))

@@ -16,9 +16,6 @@ typedef struct {
     Letter *last;
 } Mailbox;
 
-#define MAILBOX_EMPTY \
-    { .lock = PTHREAD_MUTEX_INITIALIZER }
-
 /* Returns whether the mailbox was empty: only then does the reader need waking. */
 bool mailbox_put(Mailbox *mailbox, Letter *letter);
 /* The oldest letter, or NULL. A reader that stops before NULL must come back unasked. */

@@ -15,7 +15,7 @@ typedef struct {
     void *data;
 } Posting;
 
-static Mailbox mailbox = MAILBOX_EMPTY;
+static Mailbox mailbox = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void run_tasks(RedisModuleCtx *ctx, void *drain) {
     int64_t end = monotonic_us() + TURN_US;

@@ -10,6 +10,7 @@
 
 /* How often one reply may change tube or priority. It bounds the time that a turn takes. */
 enum { MOST_PORTIONS = 100 };
+enum { OFFERS_A_STEP = 100 };
 
 struct Seat {
     Waiter *waiter;
@@ -25,7 +26,7 @@ struct Waiter {
     bool looked; /* Whether it has asked all its tubes. Since then, `has_work` tells of changes. */
     WaiterDone *done;
     void *owner;
-    size_t seat_count;
+    size_t seat_count, prepared;
     Seat seats[];
 };
 
@@ -51,24 +52,30 @@ static const char *finish_step(Answer *answer) {
     return failed ? last_error : NULL;
 }
 
-static const char *ask_offer(RedisModuleCtx *ctx, RedisModuleString *tube, Offer *offer) {
-    Answer answer = tubes_step(ctx, tube, OP_OFFER, NULL, 0);
+static const char *ask_offer(RedisModuleCtx *ctx, Tube *tube, Offer *offer) {
+    if (tubes_knows_offer(tube)) {
+        *offer = tube->offer;
+        return NULL;
+    }
+    tubes_keep_for_offer(tube);
+    Answer answer = tubes_step(ctx, tube->name, OP_OFFER, NULL, 0);
     Bytes rank = answer_kind(&answer) == ANSWER_BYTES ? answer_text(&answer) : (Bytes){0};
     offer->exists = rank.length == OFFER_LENGTH;
     if (offer->exists) memcpy(offer->rank, rank.data, OFFER_LENGTH);
-    return finish_step(&answer);
+    const char *error = finish_step(&answer);
+    if (!error) tubes_remember_offer(tube, *offer);
+    return error;
 }
 
 const char *line_best_offer(RedisModuleCtx *ctx, Bytes tubes, Offer *best) {
     const char *error = NULL;
     *best = (Offer){0};
     for (Reader reader = {.rest = tubes}; reader.rest.length > 0 && !reader.failed;) {
-        RedisModuleString *tube = string_of(wire_get_string(&reader));
+        Tube *tube = tubes_get(RedisModule_GetSelectedDb(ctx), wire_get_string(&reader));
         Offer offer;
         const char *refusal = ask_offer(ctx, tube, &offer);
         if (refusal) error = refusal;
         if (offer_precedes(&offer, best)) *best = offer;
-        string_free(tube);
     }
     return best->exists ? NULL : error;
 }
@@ -105,7 +112,7 @@ static const char *gather_offers(RedisModuleCtx *ctx, Waiter *waiter) {
     for (size_t i = 0; i < waiter->seat_count; i++) {
         Seat *seat = &waiter->seats[i];
         if (!seat->offer.exists || (candidates == 1 && is_first(seat))) continue;
-        const char *refusal = ask_offer(ctx, seat->tube->name, &seat->offer);
+        const char *refusal = ask_offer(ctx, seat->tube, &seat->offer);
         if (refusal) error = refusal;
     }
     return error;
@@ -139,7 +146,7 @@ static const char *collect(RedisModuleCtx *ctx, Waiter *waiter, Buffer *haul) {
         if (refusal) return refusal;
         if (wanted == 0 || wanted == before || !runner_up.exists) break;
         seat->offer.exists = false;
-        if (seat->tube->has_work) ask_offer(ctx, seat->tube->name, &seat->offer);
+        if (seat->tube->has_work) ask_offer(ctx, seat->tube, &seat->offer);
     }
     return NULL;
 }
@@ -154,13 +161,25 @@ static bool must_yield(const Waiter *waiter) {
     return false;
 }
 
+/* Learns offers ahead of a first turn, a few at a time. Returns false if more are left. */
+static bool prepare(RedisModuleCtx *ctx, Waiter *waiter) {
+    if (waiter->pushes_ahead || waiter->seat_count - waiter->prepared <= OFFERS_A_STEP) return true;
+    for (int asked = 0; asked < OFFERS_A_STEP && waiter->prepared < waiter->seat_count;) {
+        Seat *seat = &waiter->seats[waiter->prepared++];
+        asked += !tubes_knows_offer(seat->tube);
+        ask_offer(ctx, seat->tube, &seat->offer);
+    }
+    return waiter->prepared == waiter->seat_count;
+}
+
 static void take_turn(RedisModuleCtx *ctx, void *data) {
     Waiter *waiter = data;
     Buffer haul = {0};
     pump_cancel(&waiter->turn);
-    /* Asking for offers can reveal work, so the question is put again afterwards. */
-    const char *error = must_yield(waiter) ? NULL : gather_offers(ctx, waiter);
-    if (must_yield(waiter)) {
+    bool is_ready = !must_yield(waiter) && prepare(ctx, waiter);
+    const char *error = is_ready ? gather_offers(ctx, waiter) : NULL;
+    /* Asking for offers can reveal work, so the question is put again. */
+    if (!is_ready || must_yield(waiter)) {
         pump_soon(&waiter->turn);
         return;
     }

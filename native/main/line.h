@@ -3,14 +3,6 @@
 
 #include "main/tubes.h"
 
-enum { OFFER_LENGTH = 11 };
-
-/* A tube's next job, as bytes that sort the most urgent, then the oldest, first. */
-typedef struct {
-    bool exists;
-    unsigned char rank[OFFER_LENGTH];
-} Offer;
-
 typedef struct {
     int db;
     Bytes tubes; /* Wire strings. */

@@ -12,9 +12,10 @@
 
 #define NEVER (UINT64_C(1) << 53)
 
-enum { RETRY_MILLISECONDS = 100, LEASE_TIME_DIGITS = 13 };
+enum { RETRY_MILLISECONDS = 100, OFFER_MILLISECONDS = 2000, LEASE_TIME_DIGITS = 13 };
 
 static RedisModuleDict *tracked;
+static uint64_t offer_era = 1;
 
 void tubes_start(void) {
     tracked = RedisModule_CreateDict(NULL);
@@ -43,13 +44,39 @@ static Tube *find(int db, Bytes name) {
 }
 
 void tubes_release_if_idle(Tube *tube) {
-    if (tube->due != NEVER || tube->waiting > 0) return;
+    if (tube->due != NEVER || tube->waiting > 0 || tube->keeps_offer) return;
     Bytes key = table_key(tube->tick.db, bytes_of(tube->name));
     RedisModule_DictDelC(tracked, key.data, key.length, NULL);
     pump_cancel(&tube->tick);
     pump_cancel(&tube->serve);
     string_free(tube->name);
     free(tube);
+}
+
+static void forget_offer(RedisModuleCtx *ctx, void *owner) {
+    (void)ctx;
+    Tube *tube = owner;
+    tube->offer_era = 0;
+    tube->keeps_offer = false;
+    tubes_release_if_idle(tube);
+}
+
+void tubes_keep_for_offer(Tube *tube) {
+    if (!tube->keeps_offer) pump_after(&tube->forget_offer, OFFER_MILLISECONDS);
+    tube->keeps_offer = true;
+}
+
+void tubes_remember_offer(Tube *tube, Offer offer) {
+    tube->offer = offer;
+    tube->offer_era = offer_era;
+}
+
+bool tubes_knows_offer(const Tube *tube) {
+    return tube->offer_era == offer_era && (tube->due == NEVER || tube->due > clock_now());
+}
+
+void tubes_forget_offers(void) {
+    offer_era++;
 }
 
 static void tick(RedisModuleCtx *ctx, void *owner) {
@@ -76,6 +103,7 @@ Tube *tubes_get(int db, Bytes name) {
     tube->due = NEVER;
     tube->tick = (Task){.run = tick, .owner = tube, .db = db, .writes = true};
     tube->serve = (Task){.owner = tube, .db = db, .writes = true};
+    tube->forget_offer = (Task){.run = forget_offer, .owner = tube};
     TAILQ_INIT(&tube->line);
     Bytes key = table_key(db, name);
     RedisModule_DictSetC(tracked, key.data, key.length, tube);
@@ -145,6 +173,7 @@ Answer tubes_call(RedisModuleCtx *ctx, RedisModuleString *name, const Call *call
     static Buffer words;
     int db = RedisModule_GetSelectedDb(ctx);
     Tube *tube = find(db, bytes_of(name));
+    if (tube && writes) tube->offer_era = 0;
     RedisModuleString *head[] = {settings_for_lua(ctx),
                                  describe(calls, count, tube ? tube->waiting : 0, waiting)};
     words.length = 0;

@@ -17,9 +17,17 @@ typedef struct {
 /* What Lua may do with a RESERVE. */
 typedef enum { WAIT_NEVER, WAIT_IF_NEEDED, WAIT_ALWAYS } Waiting;
 
+enum { OFFER_LENGTH = 11 };
+
+/* A tube's next job, as bytes that sort the most urgent, then the oldest, first. */
+typedef struct {
+    bool exists;
+    unsigned char rank[OFFER_LENGTH];
+} Offer;
+
 typedef struct Seat Seat;
 
-/* Exists while the tube has a time to wake at, or somebody in line. */
+/* Exists while the tube has a time to wake at, somebody in line or a remembered offer. */
 typedef struct {
     RedisModuleString *name;
     uint64_t due;
@@ -28,6 +36,10 @@ typedef struct {
     Task serve; /* Planned when the tube has work and a line. line.c says what it does. */
     TAILQ_HEAD(SeatList, Seat) line;
     size_t waiting;
+    Offer offer;
+    uint64_t offer_era; /* 0 once the tube has been called since. */
+    bool keeps_offer;
+    Task forget_offer;
 } Tube;
 
 /* The caller frees the answer. */
@@ -40,6 +52,14 @@ Answer tubes_step(RedisModuleCtx *ctx, RedisModuleString *name, int op, RedisMod
 Tube *tubes_get(int db, Bytes name);
 void tubes_release_if_idle(Tube *tube);
 void tubes_wake_by(int db, Bytes name, uint64_t due);
+
+/* A watcher of many tubes asks for the same offers over and over, so they are remembered briefly.
+ * Call the first before asking. */
+void tubes_keep_for_offer(Tube *tube);
+void tubes_remember_offer(Tube *tube, Offer offer);
+bool tubes_knows_offer(const Tube *tube);
+/* Call when tubes may have changed other than by tubes_call(). */
+void tubes_forget_offers(void);
 
 /* Whether this server serves the tube, as far as its topology tells. */
 bool tubes_is_local(Bytes name);

@@ -9,7 +9,7 @@
 struct event_base *loop_base;
 NetEvents loop_events;
 
-static Mailbox mailbox = MAILBOX_EMPTY;
+static Mailbox mailbox = {.lock = PTHREAD_MUTEX_INITIALIZER};
 static struct event *doorbell;
 static pthread_t thread;
 static pid_t owning_process;

@@ -142,3 +142,18 @@ def test_a_watcher_does_not_overtake_an_earlier_waiter(server):
         transaction.execute_command("MYMOD.PUT", "y", "routine", "PRIORITY", 100)
         transaction.execute_command("MYMOD.PUT", "x", "urgent", "PRIORITY", 1).execute()
     assert (bodies(early.read()), bodies(late.read())) == ([b"urgent"], [b"routine"])
+
+
+def test_watching_many_tubes_again_asks_only_those_that_changed(server):
+    tubes = [f"t{n}" for n in range(500)]
+    for priority, tube in enumerate(tubes):
+        server("PUT", tube, tube, "PRIORITY", priority)
+    assert reserve(server, "t0", "WATCH", *tubes).body == b"t0"
+    before = lua_calls(server)
+    server("PUT", "t400", "urgent", "PRIORITY", 0)
+    order = [reserve(server, "t0", "WATCH", *tubes).body for _ in range(20)]
+    assert order == [b"urgent", *(tube.encode() for tube in tubes[1:20])]
+    assert lua_calls(server) - before < 5 * len(tubes)
+    server.redis.flushall()
+    server("PUT", "t300", "only")
+    assert reserve(server, "t0", "WATCH", *tubes).body == b"only"
