@@ -106,7 +106,9 @@ static const char *gather_offers(RedisModuleCtx *ctx, Waiter *waiter) {
     size_t candidates = 0;
     for (size_t i = 0; i < waiter->seat_count; i++) {
         Seat *seat = &waiter->seats[i];
-        seat->offer = (Offer){.exists = !waiter->looked || seat->tube->has_work};
+        /* Once the head of a line has looked, `has_work` is right for everybody in it. */
+        bool is_known = TAILQ_FIRST(&seat->tube->line)->waiter->looked;
+        seat->offer = (Offer){.exists = !is_known || seat->tube->has_work};
         candidates += seat->offer.exists;
     }
     for (size_t i = 0; i < waiter->seat_count; i++) {

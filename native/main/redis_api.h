@@ -34,13 +34,12 @@ enum {
     REDISMODULE_KEY_INSERT = 1 << 6,
 };
 
-enum { REDISMODULE_CONFIG_SENSITIVE = 1 << 1, REDISMODULE_CONFIG_MEMORY = 1 << 7 };
+enum { REDISMODULE_CONFIG_MEMORY = 1 << 7 };
 
 enum {
     REDISMODULE_EVENT_ROLE_CHANGED = 0,
     REDISMODULE_EVENT_FLUSHDB = 2,
     REDISMODULE_EVENT_LOADING = 3,
-    REDISMODULE_EVENT_SHUTDOWN = 5,
     REDISMODULE_EVENT_SWAPDB = 11,
     REDISMODULE_EVENT_EVENTLOOP = 15,
     REDISMODULE_EVENT_CONFIG = 16,
@@ -137,7 +136,6 @@ typedef struct {
       RedisModuleCmdFunc, RedisModuleDataFunc, long long) \
     X(RedisModuleCallReply *, Call, RedisModuleCtx *, const char *, const char *, ...) \
     X(RedisModuleCallReply *, CallReplyArrayElement, RedisModuleCallReply *, size_t) \
-    X(long long, CallReplyInteger, RedisModuleCallReply *) \
     X(size_t, CallReplyLength, RedisModuleCallReply *) \
     X(const char *, CallReplyStringPtr, RedisModuleCallReply *, size_t *) \
     X(int, CallReplyType, RedisModuleCallReply *) \
@@ -212,7 +210,6 @@ typedef struct {
     X(int, StopTimer, RedisModuleCtx *, RedisModuleTimerID, void **) \
     X(const char *, StringPtrLen, const RedisModuleString *, size_t *) \
     X(int, StringToDouble, const RedisModuleString *, double *) \
-    X(int, StringToLongLong, const RedisModuleString *, long long *) \
     X(int, SubscribeToServerEvent, RedisModuleCtx *, RedisModuleEvent, RedisModuleEventFunc) \
     X(int, UnblockClient, RedisModuleBlockedClient *, void *)
 // clang-format on

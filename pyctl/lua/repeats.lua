@@ -28,6 +28,7 @@ function repeats.claim(tube, key, id, lifetime)
   call("HSET", keys.unique(tube.name), key, pack(">I7I7", id, expiry))
   if lifetime then
     runs.add(keys.unique_expiry(tube.name), expiry, id, 1, key)
+    tubes.rare(tube).timed_keys = 1
     tubes.wake_by(tube, expiry)
   end
 end
@@ -38,6 +39,9 @@ end
 
 -- Forgets up to `most` expired keys. Returns when the next one expires.
 function repeats.expire_keys(tube, most)
+  if tubes.rare(tube).timed_keys == 0 then
+    return tubes.NEVER
+  end
   local index = keys.unique_expiry(tube.name)
   runs.drain(index, context.now, most, function(_, _, _, key)
     if not repeats.holder(tube, key) then

@@ -26,7 +26,7 @@ def source(tmp_path):
     copy.mkdir()
     for name in ("pyctl", "native"):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("*.so", "__pyc*"))
-    for file in [ROOT / "pyproject.toml", ROOT / ".gitignore", *ROOT.glob("README.md")]:
+    for file in [ROOT / "pyproject.toml", ROOT / ".gitignore", ROOT / "README.md"]:
         shutil.copy(file, copy)
     return copy
 

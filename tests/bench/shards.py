@@ -67,9 +67,9 @@ def shard_by_shard(cluster, workload, seconds):
     )
 
 
-def all_at_once(cluster, workload, seconds):
+def all_at_once(tubes, workload, seconds):
     """The same 16 connections, dealt out over the shards."""
-    shards = list(cluster.tubes.items())
+    shards = list(tubes.items())
     conversations = []
     for seed in range(CONNECTIONS):
         node, tube = shards[seed % len(shards)]
@@ -79,22 +79,27 @@ def all_at_once(cluster, workload, seconds):
 
 
 def cluster_cost(effort):
+    """Servers without cluster mode, under the same divided load, show what the division costs."""
     rows = []
     with ExitStack() as stack:
-        alone = stack.enter_context(Server())
+        alone, *_ = separate = [stack.enter_context(Server()) for _ in range(6)]
         clusters = [stack.enter_context(Cluster(shards=count)) for count in (3, 6)]
         for cluster in clusters:
             cluster.tubes = {node: cluster.tube_on(node) for node in cluster.nodes}
         for work in BATCH, SINGLE:
             cases = {"One server": partial(run_cycles, alone, Ours, work, effort.seconds)}
             for cluster in clusters:
-                for manner, load in ("in turn", shard_by_shard), ("at once", all_at_once):
-                    label = f"{len(cluster.nodes)} shards {manner}"
-                    cases[label] = partial(load, cluster, work, effort.seconds)
+                count, load = len(cluster.nodes), (work, effort.seconds)
+                unclustered = dict.fromkeys(separate[:count], "bench")
+                cases |= {
+                    f"{count} shards in turn": partial(shard_by_shard, cluster, *load),
+                    f"{count} shards at once": partial(all_at_once, cluster.tubes, *load),
+                    f"{count} separate servers at once": partial(all_at_once, unclustered, *load),
+                }
             costs = alternate(effort, *cases.values())
             for label, cost in zip(cases, costs, strict=True):
                 ratio = cost.cpu_us / costs[0].cpu_us
-                verdict = at_most(ratio, None if cost is costs[0] else 1.2)
+                verdict = at_most(ratio, 1.2 if "shards" in label else None)
                 figures = f"{cost.cpu_us:.1f}", f"{ratio:.2f}x", verdict
                 rows.append((f"{label}, {work.batch} a command", *figures))
     show("Server CPU for a job, clients at the owner", ("", "µs", "Ratio", "Target"), rows)

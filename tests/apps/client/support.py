@@ -1,7 +1,6 @@
 """A proxy that loses replies, a Sentinel, and ways to disturb servers."""
 
 import select
-import signal
 import socket
 import subprocess
 import threading
@@ -29,15 +28,6 @@ def calls(server, command):
 
 def wait_for_waiter(server):
     wait_until(lambda: server.redis.info("clients")["blocked_clients"])
-
-
-@contextmanager
-def frozen(server):
-    server.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        server.process.send_signal(signal.SIGCONT)
 
 
 @contextmanager

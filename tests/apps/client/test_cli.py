@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from pyctl.cli import main
-from tests.apps.client.support import BODIES, frozen, replica_of
+from tests.apps.client.support import BODIES, replica_of
 from tests.support.servers import Server, free_ports
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b\u202e\r[bold]x[/nothing]:smile:"
@@ -115,7 +115,7 @@ def test_no_server(cli):
 def test_an_unknown_outcome_can_be_repeated(cli):
     with Server() as primary, replica_of(primary) as replica:
         put = ("put", "t", "x", "--url", primary.url)
-        with frozen(replica):
+        with replica.frozen():
             token = cli(*put, "--deadline", 0.1, status=3).split()[-1]
         assert replica("PEEK", "t", int(cli(*put, "--token", token)))
         assert primary("DROP", "t") == 1

@@ -4,7 +4,7 @@ import pytest
 from redis.crc import key_slot
 
 import pyctl
-from tests.apps.client.support import calls, frozen, wait_for_replica, wait_for_waiter
+from tests.apps.client.support import calls, wait_for_replica, wait_for_waiter
 from tests.support.cluster import Cluster, cluster_command
 from tests.support.servers import Server, wait_until
 
@@ -106,7 +106,7 @@ def test_failovers(background):
         survives(0, pairs[0][0].kill)
 
         kept = queue.put(tubes[1], b"")
-        with frozen(pairs[1][0]):
+        with pairs[1][0].frozen():
             ids = [kept, queue.put(tubes[1], b"")]
         assert [job.id for job in queue.reserve_many(tubes[1], count=9)] == ids
 
@@ -114,7 +114,7 @@ def test_failovers(background):
         wait_for_replica(owner, spare)
         spare.redis.config_set("cluster-replica-no-failover", "yes")
         wait_until(lambda: b"nofailover" in cluster_command(owner, "NODES"))
-        with frozen(spare):
+        with spare.frozen():
             assert pyctl.Client(owner.url, deadline=5).put(tubes[2], b"")
 
 
@@ -143,7 +143,7 @@ def test_a_frozen_shard_is_named_and_does_not_stop_the_others():
         tubes = cluster.tube_on(dead), cluster.tube_on(live)
         queue = pyctl.Client(live.url, socket_timeout=0.3, deadline=0.1)
         job_id = pyctl.Client(live.url).put(tubes[1], b"")
-        with frozen(dead):
+        with dead.frozen():
             with pytest.raises(pyctl.ShardDownError, match=str(dead.port)):
                 queue.stats()
             with pytest.raises(pyctl.ConnectionFailedError, match=str(dead.port)):

@@ -4,7 +4,7 @@ import pytest
 
 import pyctl
 from pyctl.core import operations
-from tests.apps.client.support import Proxy, calls, frozen, replica_of
+from tests.apps.client.support import Proxy, calls, replica_of
 from tests.support.servers import Server, wait_until
 
 
@@ -53,7 +53,7 @@ def test_a_put_waits_for_every_replica_even_a_new_one(background):
         assert calls(primary, "wait")[0] == waits
 
         with replica_of(primary), replica_of(primary) as late:
-            with frozen(late):
+            with late.frozen():
                 put = background(queue.put, "t", b"waits")
                 wait_until(lambda: calls(primary, "wait")[0] > waits + 1)
                 assert not put.done()
@@ -63,7 +63,7 @@ def test_a_put_waits_for_every_replica_even_a_new_one(background):
 def test_a_frozen_replica_makes_the_outcome_unknown():
     with Server() as primary, replica_of(primary) as replica:
         hasty, patient = pyctl.Client(primary.url, deadline=0.3), pyctl.Client(primary.url)
-        with frozen(replica):
+        with replica.frozen():
             with pytest.raises(pyctl.UnknownOutcomeError, match=str(replica.port)) as caught:
                 hasty.put("t", b"")
             token = caught.value.token

@@ -1,7 +1,7 @@
 import pytest
 
 import pyctl
-from tests.apps.client.support import Sentinel, frozen, replica_of, wait_for_waiter
+from tests.apps.client.support import Sentinel, replica_of, wait_for_waiter
 from tests.support.servers import Server, free_ports, wait_until
 
 
@@ -43,7 +43,7 @@ def test_a_replica_of_priority_0_is_not_waited_for_and_nor_is_a_dead_sentinel():
         sentinel.wait_for_replicas(1)
         with pytest.raises(pyctl.ConnectionFailedError, match="watches other"):
             pyctl.Client(sentinel.url.replace("/queue", "/other")).stats_tube("t")
-        with pyctl.Client(sentinel.url) as queue, frozen(replica):
+        with pyctl.Client(sentinel.url) as queue, replica.frozen():
             job_id = queue.put("t", b"")
             sentinel.kill()
             primary.redis.client_kill_filter(_type="normal")
