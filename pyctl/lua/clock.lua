@@ -8,7 +8,7 @@ local repeats = require("repeats")
 local states = require("states")
 local tubes = require("tubes")
 
-local MOST_LAPSED, MOST_PROMOTED, MOST_KEYS, MOST_REAPED = 100, 300, 200, 50
+local MOST_LAPSED, MOST_PROMOTED, MOST_KEYS, MOST_REAPED = 100, 300, 200, 20
 -- Reading a block's holds costs about as much as lapsing this many jobs.
 local BLOCK_COST = 15
 

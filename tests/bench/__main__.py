@@ -6,7 +6,7 @@ import resource
 
 import click
 
-from tests.bench import one_server, shards
+from tests.bench import one_server, shards, stalls
 from tests.bench.report import FULL
 
 SECTIONS = {
@@ -16,6 +16,7 @@ SECTIONS = {
         one_server.memory,
         one_server.flatness,
         one_server.mixes,
+        stalls.stalls,
         shards.latency,
         shards.cluster_cost,
         shards.failover,

@@ -85,7 +85,8 @@ class Cluster:
         def agrees(node):
             table = cluster_command(node, "NODES")
             known = table.count(b"\n") == len(self.nodes) and b"handshake" not in table
-            return known and b"cluster_state:ok" in cluster_command(node, "INFO")
+            state = cluster_command(node, "INFO")
+            return known and b"cluster_state:ok" in state and b"slots_assigned:16384" in state
 
         for node in self.nodes:
             wait_until(lambda n=node: agrees(n))
