@@ -63,7 +63,7 @@ static void run(RedisModuleCtx *ctx, void *owner) {
     Call calls[MOST_MEMBERS];
     arrange(crowd, order, calls);
     RedisModuleString *tube = string_of(tube_of(crowd));
-    Answer answer = tubes_call(ctx, tube, calls, count, true, WAIT_IF_NEEDED);
+    Answer answer = tubes_call(ctx, tube, calls, count, true, CALLER_BLOCKABLE);
     crowd->count = 0;
     for (size_t i = 0; i < count; i++) {
         Member *member = order[i];

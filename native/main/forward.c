@@ -48,17 +48,17 @@ void command_forward(RedisModuleCtx *ctx, const CommandSpec *command, RedisModul
     }
     if (forward_refuse_if_lost(ctx)) return;
 
-    Waiting waiting = command->writes && can_block(ctx) ? WAIT_IF_NEEDED : WAIT_NEVER;
+    Caller caller = command->writes && can_block(ctx) ? CALLER_BLOCKABLE : CALLER_UNBLOCKABLE;
     if (shards_membership() == MEMBERSHIP_JOINED && !tubes_is_local(bytes_of(tube))) {
         if (call.op != OP_RESERVE) {
             relay_call(ctx, tube, &call);
             return;
         }
-        waiting = WAIT_ALWAYS;
+        caller = CALLER_AWAY_FROM_TUBE;
     }
-    if (waiting == WAIT_IF_NEEDED && crowd_admit(ctx, command, tube, &call)) return;
+    if (caller == CALLER_BLOCKABLE && crowd_admit(ctx, command, tube, &call)) return;
 
-    Answer answer = tubes_call(ctx, tube, &call, 1, command->writes, waiting);
+    Answer answer = tubes_call(ctx, tube, &call, 1, command->writes, caller);
     if (answer_kind(&answer) == ANSWER_WAIT)
         reserve_for_caller(ctx, answer_wait_plan(&answer), argv, argc);
     else

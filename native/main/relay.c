@@ -83,7 +83,7 @@ static void run_incoming(RedisModuleCtx *ctx, void *owner) {
     respond(ctx, &incoming->sender,
             error ? answer_of_error(error, 1)
                   : tubes_call(ctx, incoming->words[0], &call, 1, incoming->command->writes,
-                               WAIT_NEVER));
+                               CALLER_FORWARDED));
     for (size_t i = 0; i < incoming->count; i++)
         string_free(incoming->words[i]);
     free(incoming);

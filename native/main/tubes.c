@@ -149,14 +149,13 @@ static void put_lease_stem(Buffer *buffer, uint64_t now) {
 }
 
 /* The description of the calls that lua/dispatch.lua reads. */
-static RedisModuleString *describe(const Call *calls, size_t count, size_t waiters,
-                                   Waiting waiting) {
+static RedisModuleString *describe(const Call *calls, size_t count, size_t waiters, Caller caller) {
     static Buffer buffer;
     uint64_t now = clock_now();
     buffer.length = 0;
     wire_put_uint(&buffer, now, 7);
     wire_put_uint(&buffer, waiters, 4);
-    wire_put_uint(&buffer, waiting, 1);
+    wire_put_uint(&buffer, caller, 1);
     put_lease_stem(&buffer, now);
     for (size_t i = 0, group = 1; i < count; i++, group++) {
         if (calls[i].joins_next) continue;
@@ -169,13 +168,13 @@ static RedisModuleString *describe(const Call *calls, size_t count, size_t waite
 }
 
 Answer tubes_call(RedisModuleCtx *ctx, RedisModuleString *name, const Call *calls, size_t count,
-                  bool writes, Waiting waiting) {
+                  bool writes, Caller caller) {
     static Buffer words;
     int db = RedisModule_GetSelectedDb(ctx);
     Tube *tube = find(db, bytes_of(name));
     if (tube && writes) tube->offer_era = 0;
     RedisModuleString *head[] = {settings_for_lua(ctx),
-                                 describe(calls, count, tube ? tube->waiting : 0, waiting)};
+                                 describe(calls, count, tube ? tube->waiting : 0, caller)};
     words.length = 0;
     buffer_append(&words, head, sizeof head);
     for (size_t i = 0; i < count; i++)
@@ -200,5 +199,5 @@ Answer tubes_call(RedisModuleCtx *ctx, RedisModuleString *name, const Call *call
 
 Answer tubes_step(RedisModuleCtx *ctx, RedisModuleString *name, int op, RedisModuleString **words,
                   size_t count) {
-    return tubes_call(ctx, name, &(Call){op, words, count, false}, 1, true, WAIT_NEVER);
+    return tubes_call(ctx, name, &(Call){op, words, count, false}, 1, true, CALLER_UNBLOCKABLE);
 }

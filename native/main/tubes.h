@@ -14,8 +14,12 @@ typedef struct {
     bool joins_next;
 } Call;
 
-/* What Lua may do with a RESERVE. */
-typedef enum { WAIT_NEVER, WAIT_IF_NEEDED, WAIT_ALWAYS } Waiting;
+typedef enum {
+    CALLER_UNBLOCKABLE,
+    CALLER_BLOCKABLE,
+    CALLER_AWAY_FROM_TUBE, /* Its RESERVE is only checked here, and must get in line elsewhere. */
+    CALLER_FORWARDED,      /* Connected to another server. */
+} Caller;
 
 enum { OFFER_LENGTH = 11 };
 
@@ -44,7 +48,7 @@ typedef struct {
 
 /* The caller frees the answer. */
 Answer tubes_call(RedisModuleCtx *ctx, RedisModuleString *name, const Call *calls, size_t count,
-                  bool writes, Waiting waiting);
+                  bool writes, Caller caller);
 /* One write that cannot wait. */
 Answer tubes_step(RedisModuleCtx *ctx, RedisModuleString *name, int op, RedisModuleString **words,
                   size_t count);

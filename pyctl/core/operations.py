@@ -48,6 +48,7 @@ class Operations:
     def __init__(self, session: Session) -> None:
         self._call = session.call
         self._put = session.put
+        self._put_options = session.put_options
         self._clock = session.clock
         self._spent = SpentTokens()
 
@@ -81,7 +82,7 @@ class Operations:
 
     def _put_one(self, tube: str, body: Body, extra: Sequence[Word], terms: Terms) -> Plan[Any]:
         words, token = _term_words(**terms)
-        args = [codec.body_bytes(body), *words, *extra, "TOKEN", token]
+        args = [codec.body_bytes(body), *words, *extra, *self._put_options, "TOKEN", token]
         try:
             reply, settled = yield from self._put("PUT", tube, args + self._spent.take_option(tube))
         except UnknownOutcomeError as error:
@@ -101,7 +102,7 @@ class Operations:
         ids: list[int] = []
         settled = False
         for batch in codec.batches([codec.body_bytes(body) for body in bodies]):
-            args = [*words, "TOKEN", f"{token}/{len(ids)}" if ids else token]
+            args = [*words, *self._put_options, "TOKEN", f"{token}/{len(ids)}" if ids else token]
             args += [*self._spent.take_option(tube), "BODIES", *batch]
             try:
                 added, batch_settled = yield from self._put("MPUT", tube, args)

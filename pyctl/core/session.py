@@ -72,6 +72,8 @@ class Session:
         if not 0 < deadline <= MAX_DEADLINE:
             raise ValueError(f"The deadline must be above 0 and at most {MAX_DEADLINE} seconds.")
         self.clock = clock
+        # A server cannot confirm a put that it has forwarded to another.
+        self.put_options: list[Word] = ["DIRECT"] if confirm else []
         self._name = name
         self._prefix = name.command("")
         self._deadline = deadline
@@ -166,7 +168,7 @@ class Session:
             call.asking = code == "ASK"
             if code == "MOVED":
                 self._router.note_moved(slot, call.redirect)
-        elif call.address and code != "TRYAGAIN":
+        elif call.address and not (code == "TRYAGAIN" and self._router.topology.is_cluster):
             self._router.note_failure(call.address)
             if code == "READONLY":
                 yield Hangup(call.address)

@@ -5,6 +5,7 @@ local context = {
   waiters = 0, -- Clients blocked on this tube.
   may_wait = false, -- Whether the caller can be blocked.
   must_wait = false, -- Whether the tube is on another server, so that the module must reserve.
+  forwarded = false, -- Whether the client is connected to another server.
   lease_stem = "", -- Never the same twice.
   leases = 0, -- How many have been made from that stem.
   settings = false, -- The string from which the module's settings below were read.

@@ -12,6 +12,9 @@ local tubes = require("tubes")
 
 local pcall, pack, struct_unpack = pcall, struct.pack, struct.unpack
 
+-- Kinds of caller, as in main/tubes.h.
+local BLOCKABLE, AWAY_FROM_TUBE, FORWARDED = 1, 2, 3
+
 local FAMILIES = { require("produce"), require("consume"), require("manage"), require("inspect") }
 
 local COMMANDS = spec.commands
@@ -103,10 +106,11 @@ local function entry(writes)
       context.configure(struct_unpack(">I4c0I4I6I4c0", args[1]))
       context.settings = args[1]
     end
-    local waiting, position
-    context.now, context.waiters, waiting, context.lease_stem, position =
+    local caller, position
+    context.now, context.waiters, caller, context.lease_stem, position =
       struct_unpack(">I7I4BBc0", args[2])
-    context.may_wait, context.must_wait = waiting > 0, waiting == 2
+    context.may_wait, context.must_wait = caller == BLOCKABLE, caller == AWAY_FROM_TUBE
+    context.forwarded = caller == FORWARDED
     local tube, scripts = dispatch.run(keys[1], writes, args[2], position, args, 3)
     if not tube then
       return redis.error_reply(scripts)

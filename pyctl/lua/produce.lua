@@ -110,6 +110,9 @@ end
 
 -- Returns the first id, and 1 if a unique key was already held.
 local function store_once(tube, options, bodies, first, final)
+  if options.DIRECT and context.forwarded then
+    reply.refuse("TRYAGAIN a DIRECT put must go to the tube's owner, which INFOCLUSTER names")
+  end
   local token, key = options.TOKEN, options.UNIQUE
   local count, id, duplicate = final - first + 1
   local outcome = token and repeats.recall(tube, token)

@@ -81,6 +81,7 @@ PRIORITY = option("PRIORITY", "p", "priority")
 DELAY = option("DELAY", "s", "seconds")
 TOKEN = option("TOKEN", "t", "label")
 FORGET = option("FORGET", "t", "label")
+DIRECT = option("DIRECT", "direct", "flag")
 WORKER = option("WORKER", "name", "label")
 TIMEOUT = option("TIMEOUT", "s", "seconds")
 TERMS = (
@@ -108,6 +109,7 @@ TUBE_COMMANDS = (
             option("UNIQUEFOR", "s", "seconds"),
             TOKEN,
             FORGET,
+            DIRECT,
             option("WITHSTATUS", "withstatus", "flag"),
         ),
         Access.ADD,
@@ -119,7 +121,7 @@ TUBE_COMMANDS = (
     ),
     Command(
         "MPUT",
-        (TUBE, *TERMS, TOKEN, FORGET, Arg("body", token="BODIES", multiple=True)),
+        (TUBE, *TERMS, TOKEN, FORGET, DIRECT, Arg("body", token="BODIES", multiple=True)),
         Access.ADD,
         "Adds several jobs to a tube, all or none.",
         "The ids, in the order of the bodies",

@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 from redis.crc import key_slot
 
+import pyctl
 from tests.support.jobs import Wire, as_map, bodies, job_stats, refusal, reserve, waiter, waiting
 from tests.support.servers import Server, wait_until
 
@@ -145,3 +146,13 @@ def test_hundreds_of_watchers_follow_a_shard_that_is_replaced(members):
         join(a, c, second_id=3)
         ids = c("MPUT", THERE, "BODIES", *range(len(wires)))
         assert sorted(wire.read()[0][1] for wire in wires) == ids
+
+
+def test_a_confirmed_put_is_never_forwarded():
+    with Server() as a, Server() as b, pyctl.Client(a.url) as client:
+        client.put(HERE, b"while the client takes the server for a lone one")
+        join(a, b)
+        assert refusal(a, "MPUT", THERE, "DIRECT", "BODIES", "x").startswith("TRYAGAIN")
+        job_id = client.put(THERE, b"x")
+        assert b.redis.info("commandstats")["cmdstat_mymod.put"]["calls"] == 1
+        assert [job[1] for job in b("RESERVE", THERE, "COUNT", 5)] == [job_id]
