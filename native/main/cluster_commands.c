@@ -11,6 +11,7 @@
 #include "main/link_settings.h"
 #include "main/membership.h"
 #include "main/messages.h"
+#include "main/server.h"
 #include "main/text.h"
 #include "net/net.h"
 
@@ -167,8 +168,7 @@ static const char *read_message(RedisModuleCtx *ctx, RedisModuleString **argv, I
     if (!word_to_uint(bytes_of(argv[5]), INT64_MAX, &message->number))
         return "ERR message-id must be an integer from 0 to 2^63-1";
     /* Timers do not run while loading, so the messages would only pile up. */
-    int loading = REDISMODULE_CTX_LOADING | REDISMODULE_CTX_ASYNC_LOADING;
-    if (message->function != MESSAGE_NETWORK_TEST && RedisModule_GetContextFlags(ctx) & loading)
+    if (message->function != MESSAGE_NETWORK_TEST && server_is_loading(ctx))
         return "LOADING this shard is loading its data";
     return messages_check(message->function, message->payload);
 }

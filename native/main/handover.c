@@ -6,6 +6,7 @@
 #include "generated.h"
 #include "main/cluster_nodes.h"
 #include "main/pump.h"
+#include "main/server.h"
 #include "main/settings.h"
 #include "main/shards.h"
 #include "main/text.h"
@@ -31,10 +32,6 @@ static size_t pending;
 
 bool handover_is_pending(void) {
     return pending > 0;
-}
-
-static bool is_primary(RedisModuleCtx *ctx) {
-    return !(RedisModule_GetContextFlags(ctx) & REDISMODULE_CTX_REPLICA);
 }
 
 static bool holds_our_keys(RedisModuleCtx *ctx, unsigned slot) {
@@ -76,7 +73,7 @@ static void on_question(RedisModuleCtx *ctx, const Sender *sender, Bytes slots) 
     search->sender = *sender;
     /* The old primary of a manual failover has all the keys, as their owner or as a replica. */
     SlotSet own = cluster_own_claim(ctx).slots;
-    for (size_t i = 0; i < sizeof own.bits && i < slots.length && is_primary(ctx); i++)
+    for (size_t i = 0; i < sizeof own.bits && i < slots.length && !server_is_replica(ctx); i++)
         search->slots.bits[i] = slots.data[i] & ~own.bits[i];
     pump_soon(&search->task);
 }
@@ -97,9 +94,9 @@ static void resume_migrations(RedisModuleCtx *ctx, const ShardId *target, Bytes 
 
 static void on_response(RedisModuleCtx *ctx, const char *error, Bytes response, void *data) {
     Inquiry *inquiry = data;
-    if (!error && is_primary(ctx)) resume_migrations(ctx, &inquiry->shard, response);
+    if (!error && !server_is_replica(ctx)) resume_migrations(ctx, &inquiry->shard, response);
     if (inquiry->tries++ == 0) pending--;
-    if (error && inquiry->tries < MOST_TRIES && is_primary(ctx))
+    if (error && inquiry->tries < MOST_TRIES && !server_is_replica(ctx))
         pump_after(&inquiry->task, RETRY_MILLISECONDS);
     else
         free(inquiry);
@@ -114,7 +111,7 @@ static void ask(RedisModuleCtx *ctx, void *owner) {
 
 static void ask_all(RedisModuleCtx *ctx, void *owner) {
     free(owner);
-    Buffer primaries = is_primary(ctx) ? cluster_other_primaries(ctx) : (Buffer){0};
+    Buffer primaries = server_is_replica(ctx) ? (Buffer){0} : cluster_other_primaries(ctx);
     for (size_t offset = 0; offset < primaries.length; offset += sizeof(ShardId)) {
         Inquiry *inquiry = allocate(sizeof *inquiry);
         inquiry->task = (Task){.run = ask, .owner = inquiry};
@@ -128,10 +125,9 @@ static void ask_all(RedisModuleCtx *ctx, void *owner) {
 
 /* From version 8, Valkey replicates the state of a migration itself. */
 static bool server_remembers_migrations(RedisModuleCtx *ctx) {
-    RedisModuleServerInfo *info = RedisModule_GetServerInfo(ctx, "server");
-    const char *version = RedisModule_ServerInfoGetFieldC(info, "valkey_version");
+    char *version = server_info(ctx, "server", "valkey_version");
     bool remembers = version && strtol(version, NULL, 10) >= 8;
-    RedisModule_FreeServerInfo(ctx, info);
+    free(version);
     return remembers;
 }
 

@@ -6,6 +6,7 @@
 #include "base/slot.h"
 #include "main/haul.h"
 #include "main/proxies.h"
+#include "main/server.h"
 #include "main/settings.h"
 #include "main/text.h"
 
@@ -319,7 +320,7 @@ static void reconsider(RedisModuleCtx *ctx, void *owner) {
     bool all_here = routed_here && hunt->part_count == 1 && !is_remote(hunt->parts);
     while (all_here && reader.rest.length > 0)
         all_here = tubes_is_local(wire_get_string(&reader));
-    if (RedisModule_GetContextFlags(ctx) & REDISMODULE_CTX_REPLICA)
+    if (server_is_replica(ctx))
         finish(ctx, hunt, (Bytes){0}, "UNBLOCKED this server has become a replica");
     else if (!routed_here && shards_membership() == MEMBERSHIP_CLUSTER)
         finish(ctx, hunt, (Bytes){0}, "TRYAGAIN the tube has moved to another server");

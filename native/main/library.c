@@ -6,6 +6,7 @@
 #include "base/slot.h"
 #include "main/commands.h"
 #include "main/handover.h"
+#include "main/server.h"
 #include "main/shards.h"
 #include "main/text.h"
 
@@ -76,7 +77,7 @@ static RedisModuleCallReply *fcall(RedisModuleCtx *ctx, Function function, Redis
 
 /* Not at load: Redis 7.0 would then refuse the copy in its own RDB or AOF file. */
 static bool install(RedisModuleCtx *ctx) {
-    if (RedisModule_GetContextFlags(ctx) & REDISMODULE_CTX_REPLICA) {
+    if (server_is_replica(ctx)) {
         set_error(word_of("TRYAGAIN this replica has not got the job library from its primary"));
         return false;
     }

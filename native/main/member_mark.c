@@ -1,6 +1,7 @@
 #include "main/member_mark.h"
 
 #include "generated.h"
+#include "main/server.h"
 
 static const char key[] = MODULE_NAME ":member";
 
@@ -12,8 +13,7 @@ bool member_mark_exists(RedisModuleCtx *ctx) {
 }
 
 bool member_mark_set(RedisModuleCtx *ctx, bool is_member) {
-    int unfit = REDISMODULE_CTX_REPLICA | REDISMODULE_CTX_LOADING | REDISMODULE_CTX_ASYNC_LOADING;
-    if (RedisModule_GetContextFlags(ctx) & unfit || RedisModule_AvoidReplicaTraffic()) return false;
+    if (server_data_is_foreign(ctx) || RedisModule_AvoidReplicaTraffic()) return false;
     if (member_mark_exists(ctx) == is_member) return true;
     RedisModuleCallReply *reply = is_member ? RedisModule_Call(ctx, "SET", "!cc", key, "1")
                                             : RedisModule_Call(ctx, "DEL", "!c", key);

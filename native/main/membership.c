@@ -9,6 +9,7 @@
 #include "main/cluster_nodes.h"
 #include "main/inbox.h"
 #include "main/member_mark.h"
+#include "main/server.h"
 #include "net/net.h"
 
 /* Redis 7.0 has no event for a change of topology. */
@@ -74,11 +75,6 @@ const Topology *membership_topology(void) {
     return current;
 }
 
-static bool is_data_foreign(void) {
-    return RedisModule_GetContextFlags(context) &
-           (REDISMODULE_CTX_REPLICA | REDISMODULE_CTX_LOADING | REDISMODULE_CTX_ASYNC_LOADING);
-}
-
 static void update_mark(RedisModuleCtx *ctx, void *unused) {
     (void)unused;
     if ((current || is_leaving) && member_mark_set(ctx, current)) is_leaving = false;
@@ -131,10 +127,9 @@ bool membership_refresh(void) {
 
 /* Servers may share a directory, but not a port. */
 static char *topology_file_name(void) {
-    RedisModuleServerInfo *info = RedisModule_GetServerInfo(context, "server");
-    const char *port = RedisModule_ServerInfoGetFieldC(info, "tcp_port");
+    char *port = server_info(context, "server", "tcp_port");
     char *name = text_printf(MODULE_NAME "-%s.topology", port ? port : "0");
-    RedisModule_FreeServerInfo(context, info);
+    free(port);
     return name;
 }
 
@@ -163,7 +158,7 @@ void shards_abort(RedisModuleCtx *ctx) {
 Membership shards_membership(void) {
     if (is_cluster) return MEMBERSHIP_CLUSTER;
     if (current) return MEMBERSHIP_JOINED;
-    bool is_foreign = is_data_foreign();
+    bool is_foreign = server_data_is_foreign(context);
     if (is_foreign || !is_mark_known) {
         is_marked = (is_foreign || !is_leaving) && member_mark_exists(context);
         is_mark_known = !is_foreign;

@@ -1,5 +1,6 @@
 #include "main/recovery.h"
 
+#include "main/server.h"
 #include "main/survey.h"
 #include "main/text.h"
 #include "main/tubes.h"
@@ -53,8 +54,7 @@ static void survey_from(RedisModuleCtx *ctx, int db) {
 
 static void begin(RedisModuleCtx *ctx, void *owner) {
     (void)owner;
-    int unfit = REDISMODULE_CTX_REPLICA | REDISMODULE_CTX_LOADING | REDISMODULE_CTX_ASYNC_LOADING;
-    if (RedisModule_GetContextFlags(ctx) & unfit) return;
+    if (server_data_is_foreign(ctx)) return;
     /* Any call installs the library, which replicas need before they can answer a read. */
     RedisModuleString *registry = survey_registry(ctx, 0);
     if (registry) string_free(registry);

@@ -1,6 +1,9 @@
 #include "main/settings.h"
 
+#include <stdlib.h>
+
 #include "generated.h"
+#include "main/server.h"
 #include "main/text.h"
 
 enum { LARGEST_BODY_LIMIT = 256 * 1024 * 1024, DEFAULT_SHARD_TIMEOUT = 2000 };
@@ -21,8 +24,7 @@ void settings_new_run(void) {
 RedisModuleString *settings_for_lua(RedisModuleCtx *ctx) {
     if (packed) return packed;
     /* INFO, unlike CONFIG, cannot be renamed away from a module. */
-    RedisModuleServerInfo *info = RedisModule_GetServerInfo(ctx, "memory");
-    const char *policy = RedisModule_ServerInfoGetFieldC(info, "maxmemory_policy");
+    char *policy = server_info(ctx, "memory", "maxmemory_policy");
     Buffer buffer = {0};
     wire_put_string(&buffer, (Bytes){settings.run, RUN_LENGTH});
     wire_put_uint(&buffer, settings.max_body_size, 4);
@@ -30,7 +32,7 @@ RedisModuleString *settings_for_lua(RedisModuleCtx *ctx) {
     wire_put_string(&buffer, word_of(policy ? policy : ""));
     packed = string_of(buffer_bytes(&buffer));
     buffer_free(&buffer);
-    RedisModule_FreeServerInfo(ctx, info);
+    free(policy);
     return packed;
 }
 

@@ -6,6 +6,7 @@
 #include "base/slot.h"
 #include "generated.h"
 #include "main/library.h"
+#include "main/server.h"
 #include "main/settings.h"
 #include "main/shards.h"
 #include "main/text.h"
@@ -83,10 +84,9 @@ static void tick(RedisModuleCtx *ctx, void *owner) {
     Tube *tube = owner;
     RedisModuleString *name = RedisModule_HoldString(NULL, tube->name);
     int db = tube->tick.db;
-    bool is_primary = !(RedisModule_GetContextFlags(ctx) & REDISMODULE_CTX_REPLICA);
     tube->due = NEVER;
     tubes_release_if_idle(tube);
-    if (is_primary) {
+    if (!server_is_replica(ctx)) {
         Answer answer = tubes_step(ctx, name, OP_TICK, NULL, 0);
         if (answer_kind(&answer) == ANSWER_ERROR && tubes_is_local(bytes_of(name)))
             tubes_wake_by(db, bytes_of(name), clock_now() + RETRY_MILLISECONDS * UINT64_C(1000));

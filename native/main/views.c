@@ -7,6 +7,7 @@
 #include "main/census.h"
 #include "main/commands.h"
 #include "main/forward.h"
+#include "main/server.h"
 #include "main/settings.h"
 #include "main/survey.h"
 #include "main/text.h"
@@ -125,8 +126,7 @@ static View *open_view(RedisModuleCtx *ctx, bool local) {
     if (!local && forward_refuse_if_lost(ctx)) return NULL;
     if (!can_block(ctx))
         error = "ERR this command reads every shard, so it cannot run inside MULTI";
-    else if (local && shards_membership() == MEMBERSHIP_CLUSTER &&
-             RedisModule_GetContextFlags(ctx) & REDISMODULE_CTX_REPLICA)
+    else if (local && shards_membership() == MEMBERSHIP_CLUSTER && server_is_replica(ctx))
         error = "ERR a replica in Redis Cluster cannot answer LOCAL: ask its primary";
     else if (!local && shards_count() == 0)
         error = "ERRCLUSTER no shard owns any slot";

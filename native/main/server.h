@@ -1,0 +1,14 @@
+/* Facts about the Redis server that the module runs in. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "main/redis_api.h"
+
+bool server_is_replica(RedisModuleCtx *ctx);
+bool server_is_loading(RedisModuleCtx *ctx);
+/* Whether the data comes from a primary or a file, so that it is not ours to write. */
+bool server_data_is_foreign(RedisModuleCtx *ctx);
+
+/* A field of INFO for free(), or NULL if this server has none of that name. */
+char *server_info(RedisModuleCtx *ctx, const char *section, const char *field);
