@@ -177,8 +177,7 @@ static void on_response(RedisModuleCtx *ctx, const char *error, Bytes response, 
     if (!part) return;
     Reader reader = {.rest = response};
     note_outcome(part, error ? word_of(error) : wire_get_string(&reader));
-    part->offer.exists = !error && reader.rest.length == OFFER_LENGTH;
-    if (part->offer.exists) memcpy(part->offer.rank, reader.rest.data, OFFER_LENGTH);
+    part->offer = error ? (Offer){0} : offer_of(reader.rest);
     if (hunt->phase == ASKING)
         decide(ctx, hunt);
     else
@@ -220,24 +219,19 @@ static bool is_slow(const Part *part) {
 
 static void decide(RedisModuleCtx *ctx, Hunt *hunt) {
     Part *best = NULL;
-    Offer runner_up = {0};
+    Contest contest = {0};
     bool any_busy = false, prompt_busy = false, any_answered = false;
     for (Part *part = hunt->parts; part < hunt->parts + hunt->part_count; part++) {
         any_busy |= part->busy;
         prompt_busy |= part->busy && !is_slow(part);
         any_answered |= !part->busy && !part->failed;
-        if (offer_precedes(&part->offer, best ? &best->offer : &runner_up)) {
-            if (best) runner_up = best->offer;
-            best = part;
-        } else if (offer_precedes(&part->offer, &runner_up)) {
-            runner_up = part->offer;
-        }
+        if (contest_enter(&contest, &part->offer)) best = part;
     }
     bool would_give_up = !best && hunt->wish.once && !hunt->impatient;
     if (any_busy && (!any_answered || would_give_up || (prompt_busy && !hunt->impatient))) return;
     if (best && hunt->rounds++ < MOST_ROUNDS) {
         enter_phase(ctx, hunt, TAKING);
-        approach(ctx, best, WATCH_JOIN, offer_priority(&runner_up));
+        approach(ctx, best, WATCH_JOIN, offer_priority(&contest.runner_up));
     } else if (hunt->wish.once || all_failed(hunt)) {
         finish_empty(ctx, hunt);
     } else {

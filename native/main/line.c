@@ -32,8 +32,23 @@ struct Waiter {
 
 static char last_error[1024];
 
-bool offer_precedes(const Offer *offer, const Offer *other) {
+static bool offer_precedes(const Offer *offer, const Offer *other) {
     return offer->exists && (!other->exists || memcmp(offer->rank, other->rank, OFFER_LENGTH) < 0);
+}
+
+bool contest_enter(Contest *contest, const Offer *offer) {
+    bool leads = offer_precedes(offer, &contest->best);
+    if (leads)
+        *contest = (Contest){.best = *offer, .runner_up = contest->best};
+    else if (offer_precedes(offer, &contest->runner_up))
+        contest->runner_up = *offer;
+    return leads;
+}
+
+Offer offer_of(Bytes rank) {
+    Offer offer = {.exists = rank.length == OFFER_LENGTH};
+    if (offer.exists) memcpy(offer.rank, rank.data, OFFER_LENGTH);
+    return offer;
 }
 
 uint32_t offer_priority(const Offer *offer) {
@@ -59,9 +74,7 @@ static const char *ask_offer(RedisModuleCtx *ctx, Tube *tube, Offer *offer) {
     }
     tubes_keep_for_offer(tube);
     Answer answer = tubes_step(ctx, tube->name, OP_OFFER, NULL, 0);
-    Bytes rank = answer_kind(&answer) == ANSWER_BYTES ? answer_text(&answer) : (Bytes){0};
-    offer->exists = rank.length == OFFER_LENGTH;
-    if (offer->exists) memcpy(offer->rank, rank.data, OFFER_LENGTH);
+    *offer = answer_kind(&answer) == ANSWER_BYTES ? offer_of(answer_text(&answer)) : (Offer){0};
     const char *error = finish_step(&answer);
     if (!error) tubes_remember_offer(tube, *offer);
     return error;
@@ -120,33 +133,20 @@ static const char *gather_offers(RedisModuleCtx *ctx, Waiter *waiter) {
     return error;
 }
 
-static Seat *best_seat(Waiter *waiter, Offer *runner_up) {
-    Seat *best = NULL;
-    *runner_up = (Offer){0};
-    for (size_t i = 0; i < waiter->seat_count; i++) {
-        Seat *seat = &waiter->seats[i];
-        if (best ? offer_precedes(&seat->offer, &best->offer) : seat->offer.exists) {
-            if (best) *runner_up = best->offer;
-            best = seat;
-        } else if (offer_precedes(&seat->offer, runner_up)) {
-            *runner_up = seat->offer;
-        }
-    }
-    return best;
-}
-
 static const char *collect(RedisModuleCtx *ctx, Waiter *waiter, Buffer *haul) {
     unsigned wanted = waiter->wish.count;
     for (int portions = 0; portions < MOST_PORTIONS; portions++) {
-        Offer runner_up;
-        Seat *seat = best_seat(waiter, &runner_up);
+        Contest contest = {0};
+        Seat *seat = NULL;
+        for (size_t i = 0; i < waiter->seat_count; i++)
+            if (contest_enter(&contest, &waiter->seats[i].offer)) seat = &waiter->seats[i];
         if (!seat) break;
-        uint32_t least_urgent = offer_priority(&runner_up);
+        uint32_t least_urgent = offer_priority(&contest.runner_up);
         if (least_urgent > waiter->wish.least_urgent) least_urgent = waiter->wish.least_urgent;
         unsigned before = wanted;
         const char *refusal = take(ctx, seat, least_urgent, &wanted, haul);
         if (refusal) return refusal;
-        if (wanted == 0 || wanted == before || !runner_up.exists) break;
+        if (wanted == 0 || wanted == before || !contest.runner_up.exists) break;
         seat->offer.exists = false;
         if (seat->tube->has_work) ask_offer(ctx, seat->tube, &seat->offer);
     }

@@ -27,5 +27,15 @@ void line_push_ahead(RedisModuleCtx *ctx, Waiter *waiter);
 
 /* The best offer of some tubes. Returns an error reply that lasts until the next call, or NULL. */
 const char *line_best_offer(RedisModuleCtx *ctx, Bytes tubes, Offer *best);
-bool offer_precedes(const Offer *offer, const Offer *other);
+
+/* The best two of the offers entered so far. Starts zeroed. */
+typedef struct {
+    Offer best, runner_up;
+} Contest;
+
+/* Returns whether the offer is the best so far. */
+bool contest_enter(Contest *contest, const Offer *offer);
+
+/* Bytes of any other length are no offer. */
+Offer offer_of(Bytes rank);
 uint32_t offer_priority(const Offer *offer);

@@ -2,6 +2,8 @@
 
 #include <time.h>
 
+#include "base/monotonic.h"
+
 enum { SLICE_MICROSECONDS = 500, PAUSE_CHECK_MILLISECONDS = 10 };
 /* Redis looks at a new timer at once only if it is the earliest. Behind one that is already due, it
  * would wait a millisecond with it. */
@@ -14,7 +16,9 @@ static TaskList paused = TAILQ_HEAD_INITIALIZER(paused);
 static RedisModuleCtx *timer_context;
 static bool armed, running, resuming, has_run, turn_ending, poked;
 static void (*at_next_turn)(void);
-static uint64_t turn = 1, slice_turn, slice_used;
+static uint64_t turn = 1;
+/* Many timers can fire in one turn, so they share one slice. */
+static int64_t slice_used;
 
 uint64_t clock_now(void) {
     struct timespec now;
@@ -131,16 +135,13 @@ static void resume(void *data) {
 
 static void run_tasks(RedisModuleCtx *ctx) {
     running = has_run = true;
-    /* Many timers can fire in one turn, so they share one slice. */
-    if (slice_turn != turn) slice_used = 0;
-    slice_turn = turn;
     for (;;) {
         while (!TAILQ_EMPTY(&urgent))
             run_first(ctx, &urgent);
         if (TAILQ_EMPTY(&queued) || slice_used >= SLICE_MICROSECONDS) break;
-        uint64_t start = clock_now();
+        int64_t start = monotonic_us();
         run_first(ctx, &queued);
-        slice_used += clock_now() - start;
+        slice_used += monotonic_us() - start;
     }
     running = false;
     if (!TAILQ_EMPTY(&queued) && !resuming)
@@ -162,6 +163,7 @@ static void on_event_loop(RedisModuleCtx *ctx, RedisModuleEvent event, uint64_t 
     if (turn_ending && at_next_turn) poke();
     if (turn_ending) return;
     turn++;
+    slice_used = 0;
     has_run = poked = false;
     void (*function)(void) = at_next_turn;
     at_next_turn = NULL;
