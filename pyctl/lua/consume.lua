@@ -82,7 +82,8 @@ end
 local function for_held(change)
   return function(tube, args, first, last)
     local lease, ids = args[first], arguments.ids(args, first + 1, last)
-    local flags, i = "", 1
+    -- A stretch's flags take the place of an id that has been read, which saves a second table.
+    local flags, stretches, i = ids, 0, 1
     repeat
       local id, count = ids[i], 1
       local hold = states.holding(tube, id, lease)
@@ -93,10 +94,11 @@ local function for_held(change)
         end
         change(tube, hold, id, count)
       end
-      flags = flags .. (not hold and "0" or count == 1 and "1" or ("1"):rep(count))
+      stretches = stretches + 1
+      flags[stretches] = not hold and "0" or count == 1 and "1" or ("1"):rep(count)
       i = i + count
     until not ids[i]
-    return reply.flags(flags)
+    return reply.flags(stretches == 1 and flags[1] or table.concat(flags, "", 1, stretches))
   end
 end
 
