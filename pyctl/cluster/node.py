@@ -10,7 +10,9 @@ import redis
 from pyctl.client.plain import open_redis
 from pyctl.cluster import slots
 from pyctl.cluster.slots import SlotRange
+from pyctl.core.codec import pairs
 from pyctl.core.errors import Error
+from pyctl.core.topology import slot_bounds
 from pyctl.core.url import Address, Url
 from pyctl.spec.name import ModuleName
 
@@ -119,19 +121,13 @@ class Node:
         return Topology(reply[1].decode(), tuple(shards))
 
 
-def pairs(flat: Sequence[Any]) -> list[tuple[str, Any]]:
-    """Return the entries of a RESP2 map."""
-    return [(key.decode(), value) for key, value in zip(flat[::2], flat[1::2], strict=True)]
-
-
 def _parse_shard(flat: Sequence[Any]) -> Shard:
     entries = pairs(flat)
     fields = dict(entries)
-    firsts, lasts = ([int(v) for k, v in entries if k == key] for key in ("minHslot", "maxHslot"))
     return Shard(
         fields["id"].decode(),
         Address(fields["ip"].decode(), int(fields["port"])),
-        slots.merged(map(SlotRange, firsts, lasts)),
+        slots.merged(SlotRange(*bounds) for bounds in slot_bounds(entries)),
         fields["status"].decode(),
         int(fields["pendingMessages"]),
     )

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from pyctl.cluster.node import ClusterEntry, Node, NodeError, Topology, ask_all, pairs
+from pyctl.cluster.node import ClusterEntry, Node, NodeError, Topology, ask_all
+from pyctl.core.codec import pairs
 from pyctl.core.errors import Error
 from pyctl.core.url import Address, Url
 from pyctl.spec.name import ModuleName

@@ -50,6 +50,13 @@ def from_cluster_slots(asked: Address, reply: list[Any]) -> Topology:
     return Topology(asked, sorted(ranges), replicas, is_cluster=True)
 
 
+def slot_bounds(node: list[tuple[str, Any]]) -> list[tuple[int, int]]:
+    """Return the first and last slot of each range of one node in INFOCLUSTER."""
+    firsts = [int(value) for key, value in node if key == "minHslot"]
+    lasts = [int(value) for key, value in node if key == "maxHslot"]
+    return list(zip(firsts, lasts, strict=True))
+
+
 def from_info_cluster(asked: Address, reply: object) -> Topology:
     """Read INFOCLUSTER. Anything but a list of nodes means a server on its own."""
     if not isinstance(reply, list):
@@ -60,9 +67,7 @@ def from_info_cluster(asked: Address, reply: object) -> Topology:
         owner = Address(fields["ip"].decode().strip("[]"), int(fields["port"]))
         if fields["id"] == reply[1]:
             owner = asked
-        firsts = [int(value) for key, value in node if key == "minHslot"]
-        lasts = [int(value) for key, value in node if key == "maxHslot"]
-        ranges += [SlotRange(*bounds, owner) for bounds in zip(firsts, lasts, strict=True)]
+        ranges += [SlotRange(*bounds, owner) for bounds in slot_bounds(node)]
     return Topology(asked, sorted(ranges))
 
 

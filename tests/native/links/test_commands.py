@@ -9,12 +9,12 @@ from redis.exceptions import NoPermissionError
 from tests.native.links.peer import FakePeer
 from tests.native.links.topologies import (
     clusterset,
-    info,
     link_errors,
     padded,
     round_trips,
     wait_for_info,
 )
+from tests.support.jobs import info
 
 DUPLICATE = b"duplicate message ignored"
 MESSAGE = ("INNERCOMMUNICATION", 2, "run", 0, "test msg", 0)

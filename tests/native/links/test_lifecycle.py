@@ -3,7 +3,8 @@
 import pytest
 from redis import ResponseError
 
-from tests.native.links.topologies import clusterset, info, link_errors
+from tests.native.links.topologies import clusterset, link_errors
+from tests.support.jobs import info
 from tests.support.servers import Server, module, wait_until
 
 

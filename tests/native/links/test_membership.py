@@ -5,13 +5,13 @@ from redis import ResponseError
 
 from tests.native.links.topologies import (
     clusterset,
-    info,
     join,
     link_errors,
     padded,
     tube_of,
     wait_for_info,
 )
+from tests.support.jobs import info
 from tests.support.servers import Server, wait_until
 
 

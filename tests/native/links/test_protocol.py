@@ -7,13 +7,13 @@ import pytest
 from tests.native.links.peer import HELLO, RUN_ID, FakePeer
 from tests.native.links.topologies import (
     clusterset,
-    info,
     link_errors,
     node,
     nodes,
     padded,
     wait_for_info,
 )
+from tests.support.jobs import info
 from tests.support.servers import wait_until
 
 

@@ -4,15 +4,9 @@ import pytest
 from redis import ResponseError
 
 from tests.native.links.peer import HELLO, FakePeer
-from tests.native.links.topologies import (
-    clusterset,
-    info,
-    link_errors,
-    nodes,
-    padded,
-    wait_for_info,
-)
+from tests.native.links.topologies import clusterset, link_errors, nodes, padded, wait_for_info
 from tests.support.cluster import Cluster, cluster_command, node_id
+from tests.support.jobs import info
 from tests.support.servers import Server, wait_until
 
 

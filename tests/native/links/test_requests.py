@@ -7,7 +7,8 @@ import pytest
 from redis import ResponseError
 
 from tests.native.links.peer import HELLO
-from tests.native.links.topologies import info, padded, tube_of, wait_for_info
+from tests.native.links.topologies import padded, tube_of, wait_for_info
+from tests.support.jobs import info
 
 REMOTE = tube_of(2)
 

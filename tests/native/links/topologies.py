@@ -4,6 +4,7 @@ from itertools import count
 
 from redis.crc import key_slot
 
+from tests.support.jobs import as_map, info
 from tests.support.servers import SLOTS, wait_until
 
 
@@ -31,20 +32,12 @@ def tube_of(shard, shards=2):
     return next(name for name in names if key_slot(name.encode()) * shards // SLOTS == shard - 1)
 
 
-def pairs(flat):
-    return {key.decode(): value for key, value in zip(flat[::2], flat[1::2], strict=True)}
-
-
 def nodes(server):
-    return [pairs(node) for node in server("INFOCLUSTER")[4]]
+    return [as_map(node) for node in server("INFOCLUSTER")[4]]
 
 
 def node(server, shard):
     return next(entry for entry in nodes(server) if entry["id"] == padded(shard))
-
-
-def info(server, field):
-    return server.redis.info("mymod")[f"mymod_{field}"]
 
 
 def wait_for_info(server, field, value):
@@ -52,7 +45,7 @@ def wait_for_info(server, field, value):
 
 
 def round_trips(server, timeout=10):
-    return [pairs(peer) for peer in server("NETWORKTEST", "TIMEOUT", timeout)]
+    return [as_map(peer) for peer in server("NETWORKTEST", "TIMEOUT", timeout)]
 
 
 def link_errors(server, timeout=10):
