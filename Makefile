@@ -10,7 +10,7 @@ RLTEST := $(BIN)/python -m tests.native.rltest
 C_FILES := $(sort $(shell find native -name '*.[ch]'))
 # Directories are listed so that removing a file counts as a change.
 C_INPUTS := $(C_FILES) $(shell find native -type d)
-SPEC := $(wildcard pyctl/spec/*.py pyctl/lua/*.lua) pyctl/lua
+SPEC := $(wildcard pyctl/spec/*.py pyctl/spec/*/*.py pyctl/lua/*.lua) pyctl/lua
 MODULES := pyctl/mymod.so pyctl/libpyctl_base.so
 SPEC_CALL := from pathlib import Path; from pyctl.spec import compiler, name; compiler
 
@@ -55,7 +55,7 @@ test-thread: dev
 faults: dev
 	$(BIN)/python -m tests.faults $(ARGS)
 
-bench: needs-bench $(VENV)/.dev all
+bench: needs-bench $(VENV)/.bench all
 	$(BIN)/python -m tests.bench $(ARGS)
 
 docs: $(VENV)/.run
@@ -79,6 +79,10 @@ $(VENV)/.run: pyproject.toml | $(BIN)/pip
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ $(VENV)/.run
+
+$(VENV)/.bench: $(VENV)/.dev
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,bench]'
+	@touch $@
 
 pyctl/mymod.so: $(C_INPUTS) $(SPEC) | $(VENV)/.run
 	$(BIN)/python -c '$(SPEC_CALL).build_module(name.ModuleName(), Path("pyctl"))'

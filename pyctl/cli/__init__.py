@@ -1,14 +1,20 @@
 """The `pyctl` command. Its modules import redis and rich late, so that it starts quickly."""
 
+import pkgutil
+from importlib import import_module
 from typing import Any
 
 import click
 
-from pyctl.cli import jobs, output, servers, topology
+from pyctl.cli import output
 from pyctl.core.errors import Error, UnknownOutcomeError
 from pyctl.spec.limits import VERSION
 
-COMMANDS: list[click.Command] = [*servers.commands, *topology.commands, *jobs.commands]
+COMMANDS: list[click.Command] = [
+    command
+    for module in pkgutil.iter_modules(__path__)
+    for command in getattr(import_module(f"{__name__}.{module.name}"), "commands", ())
+]
 
 
 class _Frame(click.Group):

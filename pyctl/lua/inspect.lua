@@ -89,7 +89,8 @@ end
 function inspect.counters(tube)
   local rare = tubes.rare(tube)
   return tube.urgent, tube.ready, tube.reserved, rare.delayed, rare.buried,
-    tube.total, tube.deleted, rare.pauses, rare.timeouts, rare.failures
+    tube.total, tube.deleted, rare.pauses, rare.timeouts, rare.failures,
+    tube.deleted - rare.discarded, rare.expirations
 end
 
 function inspect.statstube(tube)

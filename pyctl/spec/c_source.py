@@ -24,7 +24,9 @@ ARGUMENT_TYPES = {
     "retries": "INTEGER",
     "batch": "INTEGER",
     "count": "INTEGER",
+    "tally": "INTEGER",
     "seconds": "DOUBLE",
+    "period": "DOUBLE",
     "flag": "PURE_TOKEN",
 }
 

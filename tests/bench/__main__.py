@@ -1,26 +1,21 @@
 """`make bench`. docs/benchmarks.md has the method."""
 
 import os
+import pkgutil
 import platform
 import resource
+from importlib import import_module
 
 import click
 
-from tests.bench import one_server, shards, stalls
+from tests import bench
 from tests.bench.report import FULL
 
 SECTIONS = {
     section.__name__: section
-    for section in (
-        one_server.speed,
-        one_server.memory,
-        one_server.flatness,
-        one_server.mixes,
-        stalls.stalls,
-        shards.latency,
-        shards.cluster_cost,
-        shards.failover,
-    )
+    for module in pkgutil.iter_modules(bench.__path__)
+    if not module.name.startswith(("_", "test_"))
+    for section in getattr(import_module(f"tests.bench.{module.name}"), "SECTIONS", ())
 }
 
 

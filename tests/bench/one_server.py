@@ -117,3 +117,6 @@ def flatness(effort):
                 figures = f"{cost.rate:,.0f}", f"{cost.cpu_us:.1f}", f"{ratio:.2f}x"
                 rows.append((f"{label}, {work.batch} a command", *figures, verdict))
     show("Cost for a job as the server fills", ("", "Jobs/s", "µs", "Ratio", "Target"), rows)
+
+
+SECTIONS = (speed, memory, flatness, mixes)

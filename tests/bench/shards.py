@@ -125,3 +125,6 @@ def failover(effort):
     seconds = sorted(outage() for _ in range(effort.rounds))
     row = f"{NODE_TIMEOUT_MS / 1000:g}", ", ".join(f"{s:.1f}" for s in seconds)
     show("From kill -9 of a primary to the next job served", ("Node timeout s", "Seconds"), [row])
+
+
+SECTIONS = (latency, cluster_cost, failover)

@@ -47,3 +47,6 @@ def stalls(effort):
         measure("RESERVE that watches 1,000 tubes", "RESERVE", "t", "WATCH", *range(1000))
         measure("PUT 16 MiB", "PUT", "t", rng.randbytes(16 * 2**20))
     show("The longest step of the largest commands", ("", "ms"), rows)
+
+
+SECTIONS = (stalls,)

@@ -1,0 +1,64 @@
+"""Named schedules, which put a job at each tick."""
+
+from pyctl.spec.commands.syntax import (
+    TERMS,
+    TOKEN,
+    TUBE,
+    Access,
+    Arg,
+    Command,
+    flag,
+    option,
+)
+
+NAME = Arg("name", "label")
+
+SCHEDULE_COMMANDS = (
+    Command(
+        "SCHEDULE",
+        (
+            TUBE,
+            NAME,
+            Arg("body"),
+            option("EVERY", "s", "period"),
+            option("CRON", "rule", "label"),
+            option("ZONE", "zone", "label"),
+            flag("OVERLAP"),
+            option("SOURCE", "text", "label"),
+            *TERMS,
+            Arg("time", "seconds", "TIMES", optional=True, multiple=True),
+        ),
+        Access.ADD,
+        "Defines or redefines a schedule, by an interval or by a cron rule and its next times.",
+        "`OK`",
+    ),
+    Command(
+        "EXTENDSCHEDULE",
+        (TUBE, NAME, Arg("rule"), Arg("zone"), Arg("time", "seconds", multiple=True)),
+        Access.CHANGE,
+        "Adds later times to a cron schedule, if it still has this rule and zone.",
+        "How many were added",
+    ),
+    Command(
+        "UNSCHEDULE",
+        (TUBE, NAME),
+        Access.CHANGE,
+        "Removes a schedule. Jobs that it has put stay.",
+        "1, or 0 if there was none",
+    ),
+    Command(
+        "RUNSCHEDULE",
+        (TUBE, NAME, TOKEN),
+        Access.ADD,
+        "Puts a schedule's job now, without moving its next tick.",
+        "The id",
+        retry="Safe with `TOKEN`",
+    ),
+    Command(
+        "LISTSCHEDULES",
+        (TUBE, option("AFTER", "name", "label")),
+        Access.READ,
+        "Describes a tube's schedules in order of name, a page at a time.",
+        "An array of maps, empty after the last",
+    ),
+)
