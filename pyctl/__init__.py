@@ -24,7 +24,18 @@ if TYPE_CHECKING:
         TryAgainError,
         UnknownOutcomeError,
     )
-    from pyctl.core.models import Claim, Job, Peeked, Stats, UniquePut
+    from pyctl.core.models import (
+        Claim,
+        Job,
+        JobPage,
+        LowSchedule,
+        Outcome,
+        Peeked,
+        Schedule,
+        Stats,
+        UniquePut,
+        WorkerInfo,
+    )
 else:
 
     def __getattr__(name: str) -> object:
@@ -45,15 +56,20 @@ __all__ = [
     "Error",
     "FullError",
     "Job",
+    "JobPage",
+    "LowSchedule",
     "ModuleMissingError",
     "NoLeaseError",
     "NotFoundError",
+    "Outcome",
     "Peeked",
     "ReplyError",
+    "Schedule",
     "ShardDownError",
     "Stats",
     "TooBigError",
     "TryAgainError",
     "UniquePut",
     "UnknownOutcomeError",
+    "WorkerInfo",
 ]

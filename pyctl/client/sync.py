@@ -1,77 +1,101 @@
 """The blocking client."""
 
-import functools
 import time
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from pyctl import plans
+from pyctl.client.base import BaseClient, as_method
 from pyctl.client.links import Link, Pool
+from pyctl.core.calls import Call, Plan, resume
 from pyctl.core.errors import Error
-from pyctl.core.operations import Operations
-from pyctl.core.session import Session
-from pyctl.core.steps import Exchange, LinkError, Plan, Sleep, Step
-from pyctl.core.url import DEFAULT_DEADLINE, DEFAULT_URL, Address, Url, parse_url
-from pyctl.spec.name import DEFAULT_NAME, ModuleName
+from pyctl.core.steps import Exchange, LinkError, Sleep, Step, Wire
+from pyctl.core.url import Address
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _blocking(
-    operation: Callable[Concatenate[Operations, P], Plan[T]],
-) -> Callable[Concatenate["Client", P], T]:
-    @functools.wraps(operation)
+def _blocking(operation: Callable[P, Plan[T]]) -> Callable[Concatenate["Client", P], T]:
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._run(operation(self._operations, *args, **kwargs))
+        return self.run(operation(*args, **kwargs))
 
-    return method
+    return as_method(method, operation)
 
 
-class Client:
-    """A queue on one server, a cluster or behind Sentinel. Threads and forks may share it.
+class Client(BaseClient):
+    """A queue on one server, a cluster or behind Sentinel. Threads and forks may share it."""
 
-    It connects on first use. Each command is retried for up to `deadline` seconds. With `confirm`,
-    a put returns only once the replicas have it. `socket_timeout` overrides the URL's.
-    """
+    def _set_up(self) -> None:
+        self._pool = Pool(self.url)
 
-    def __init__(
-        self,
-        url: str | Url = DEFAULT_URL,
-        name: str = DEFAULT_NAME,
-        *,
-        deadline: float = DEFAULT_DEADLINE,
-        confirm: bool = True,
-        socket_timeout: float | None = None,
-    ) -> None:
-        url = parse_url(url) if isinstance(url, str) else url
-        if socket_timeout is not None:
-            url = url.with_socket_timeout(socket_timeout)
-        self._operations = Operations(Session(url, ModuleName(name), deadline, confirm))
-        self._pool = Pool(url)
+    put = _blocking(plans.put)
+    put_unique = _blocking(plans.put_unique)
+    put_many = _blocking(plans.put_many)
+    reserve = _blocking(plans.reserve)
+    reserve_many = _blocking(plans.reserve_many)
+    reserve_job = _blocking(plans.reserve_job)
+    ack = _blocking(plans.ack)
+    touch = _blocking(plans.touch)
+    unreserve = _blocking(plans.unreserve)
+    finish = _blocking(plans.finish)
+    progress = _blocking(plans.progress)
+    release = _blocking(plans.release)
+    bury = _blocking(plans.bury)
+    fail = _blocking(plans.fail)
+    delete = _blocking(plans.delete)
+    cancel = _blocking(plans.cancel)
+    result = _blocking(plans.result)
+    kick_job = _blocking(plans.kick_job)
+    peek = _blocking(plans.peek)
+    stats_job = _blocking(plans.stats_job)
+    find = _blocking(plans.find)
+    kick = _blocking(plans.kick)
+    pause = _blocking(plans.pause)
+    resume = _blocking(plans.resume)
+    policy = _blocking(plans.policy)
+    drop = _blocking(plans.drop)
+    stats_tube = _blocking(plans.stats_tube)
+    stats = _blocking(plans.stats)
+    tubes = _blocking(plans.tubes)
+    heartbeat = _blocking(plans.heartbeat)
+    order = _blocking(plans.order)
+    stats_worker = _blocking(plans.stats_worker)
+    remove_worker = _blocking(plans.remove_worker)
+    attend = _blocking(plans.attend)
+    leave = _blocking(plans.leave)
+    schedule = _blocking(plans.schedule)
+    top_up = _blocking(plans.top_up)
+    unschedule = _blocking(plans.unschedule)
+    run_schedule = _blocking(plans.run_schedule)
+    schedules = _blocking(plans.schedules)
+    jobs = _blocking(plans.jobs)
+    requeue = _blocking(plans.requeue)
+    remove = _blocking(plans.remove)
+    restore = _blocking(plans.restore)
+    command = _blocking(plans.command)
+    command_on = _blocking(plans.command_on)
+    pipeline = _blocking(plans.pipeline)
 
-    put = _blocking(Operations.put)
-    put_unique = _blocking(Operations.put_unique)
-    put_many = _blocking(Operations.put_many)
-    reserve = _blocking(Operations.reserve)
-    reserve_many = _blocking(Operations.reserve_many)
-    reserve_job = _blocking(Operations.reserve_job)
-    ack = _blocking(Operations.ack)
-    touch = _blocking(Operations.touch)
-    release = _blocking(Operations.release)
-    bury = _blocking(Operations.bury)
-    fail = _blocking(Operations.fail)
-    delete = _blocking(Operations.delete)
-    kick = _blocking(Operations.kick)
-    kick_job = _blocking(Operations.kick_job)
-    peek = _blocking(Operations.peek)
-    pause = _blocking(Operations.pause)
-    resume = _blocking(Operations.resume)
-    drop = _blocking(Operations.drop)
-    stats_job = _blocking(Operations.stats_job)
-    stats_tube = _blocking(Operations.stats_tube)
-    stats = _blocking(Operations.stats)
-    tubes = _blocking(Operations.tubes)
-    find = _blocking(Operations.find)
+    def run(self, plan: Plan[T]) -> T:
+        """Carry out a plan, as from `pyctl.plans`."""
+        outcome = None
+        while True:
+            try:
+                request = resume(plan, outcome)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            if isinstance(request, Call):
+                self._drive(self._session.carry((request,)))
+                outcome = request.outcome
+            else:
+                self._drive(self._session.carry(request))
+                outcome = [call.outcome for call in request]
+
+    def primaries(self) -> list[Address]:
+        """Ask which servers own slots now."""
+        return self._drive(self._session.primaries())
 
     def close(self) -> None:
         """Close the idle connections. A later call connects again."""
@@ -83,17 +107,17 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self, plan: Plan[T]) -> T:
+    def _drive(self, wire: Wire[T]) -> T:
         held: dict[Address, Link] = {}
         try:
-            step = next(plan)
+            step = next(wire)
             while True:
                 try:
                     replies = self._perform(step, held)
                 except (LinkError, Error) as failure:
-                    step = plan.throw(failure)
+                    step = wire.throw(failure)
                 else:
-                    step = plan.send(replies)
+                    step = wire.send(replies)
         except StopIteration as end:
             result: T = end.value
             return result

@@ -1,28 +1,37 @@
 """Python values to words of a command, and replies of either protocol to Python values."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import accumulate
+from typing import Any, TypeAlias, TypeVar
 
 import hiredis
 
 from pyctl.core.models import Job, Stats
 from pyctl.spec.limits import MAX_BATCH
 
+T = TypeVar("T")
 Word: TypeAlias = bytes | str | int
 Body: TypeAlias = bytes | bytearray | memoryview | str
 
 BATCH_BYTES = 1024 * 1024
 
-_pack_command: Callable[[Any], bytes] = hiredis.pack_command
-_DURATIONS = {"ttr", "delay", "backoff", "pause"}
-_USER_TEXTS = {"error", "backtrace", "exception", "unique", "worker", "failed-worker"}
+pack_words: Callable[[Any], bytes] = hiredis.pack_command
+_DURATIONS = {"ttr", "delay", "backoff", "pause", "keep", "expires", "per", "every", "ttl"}
+_USER_TEXTS = {
+    *("error", "backtrace", "exception", "unique", "worker", "failed-worker"),
+    *("body", "preview", "progress", "result"),
+}
 
 
 def pack(*words: Word) -> bytes:
-    return _pack_command(words)
+    return pack_words(words)
 
 
 def body_bytes(body: Body) -> bytes:
+    if type(body) is bytes:
+        return body
     if isinstance(body, str):
         return body.encode()
     if isinstance(body, bytes | bytearray | memoryview):
@@ -37,6 +46,25 @@ def seconds(value: float) -> str:
     return f"{value:.3f}".rstrip("0").rstrip(".")
 
 
+def moment(value: float | datetime) -> str:
+    """Return Unix seconds."""
+    if not isinstance(value, datetime):
+        return seconds(value)
+    if value.utcoffset() is None:
+        raise ValueError(f"The time {value} has no time zone.")
+    return seconds(value.timestamp())
+
+
+def listing(values: Iterable[str | int] | None) -> str | None:
+    if isinstance(values, str):
+        raise TypeError(f"Expected several names, not the string {values!r}.")
+    return None if values is None else ",".join(map(str, values))
+
+
+def flags(**values: bool) -> list[Word]:
+    return [key for key, value in values.items() if value]
+
+
 def options(**values: Word | None) -> list[Word]:
     """Return each keyword that has a value, and its value."""
     return [word for key, value in values.items() if value is not None for word in (key, value)]
@@ -48,14 +76,17 @@ def durations(**values: float | None) -> list[Word]:
 
 def batches(bodies: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
     """Split bodies, in order, into runs that one command can take without holding Redis up."""
-    start = size = 0
-    for index, body in enumerate(bodies):
-        if index > start and (index - start == MAX_BATCH or size + len(body) > BATCH_BYTES):
-            yield bodies[start:index]
-            start, size = index, 0
-        size += len(body)
-    if bodies:
-        yield bodies[start:]
+    totals = [0, *accumulate(map(len, bodies))]
+    start = 0
+    while start < len(bodies):
+        fitting = bisect_right(totals, totals[start] + BATCH_BYTES) - 1
+        end = min(max(fitting, start + 1), start + MAX_BATCH)
+        yield bodies[start:end]
+        start = end
+
+
+def text(value: bytes) -> str:
+    return value.decode(errors="backslashreplace")
 
 
 def job(row: Sequence[Any]) -> Job:
@@ -69,10 +100,15 @@ def pairs(reply: Any) -> list[tuple[str, Any]]:
     return [(key.decode(), value) for key, value in items]
 
 
+def record(model: Callable[..., T], fields: Sequence[str], reply: Any) -> T:
+    """Read a map into a model. Keys that a later server adds are left out."""
+    values = stats(reply)
+    return model(*(values.get(field.replace("_", "-")) for field in fields))
+
+
 def stats(reply: Any) -> Stats:
     values = dict(pairs(reply))
     for key, value in values.items():
         if isinstance(value, bytes) and key not in _USER_TEXTS:
-            text = value.decode(errors="backslashreplace")
-            values[key] = float(text) if key in _DURATIONS else text
+            values[key] = float(value) if key in _DURATIONS else text(value)
     return values

@@ -12,7 +12,7 @@ from pyctl.core.census import QUESTIONS, Census, read_census
 from pyctl.core.codec import pack
 from pyctl.core.errors import AccessError, Error, ReplyError, is_forbidden
 from pyctl.core.router import CLUSTER_SLOTS, Router
-from pyctl.core.steps import Exchange, LinkError, Plan
+from pyctl.core.steps import Exchange, LinkError, Wire
 from pyctl.core.topology import from_cluster_slots, parse_endpoint, slot_of
 from pyctl.core.url import Address
 
@@ -31,7 +31,7 @@ class Confirmer:
         self._router = router
         self._clock = clock
 
-    def prepare(self, address: Address) -> Plan[bytes]:
+    def prepare(self, address: Address) -> Wire[bytes]:
         """Find out, before anything is stored, whether this user can confirm a put."""
         for question in QUESTIONS:
             answer, waited = yield Exchange(address, question + pack("WAIT", 0, 1), 2)
@@ -49,7 +49,16 @@ class Confirmer:
             "grant +role +wait, or turn confirmation off."
         )
 
-    def confirm(self, address: Address, tube: str, answer: object, deadline: float) -> Plan[None]:
+    def is_alone(self, address: Address, answer: object) -> bool:
+        """The quick way out of `confirm`: a primary that has no replica, and has lost none."""
+        return (
+            type(answer) is list
+            and answer[0] == b"master"
+            and not answer[2]
+            and not self._router.replica_counts.get(address)
+        )
+
+    def confirm(self, address: Address, tube: str, answer: object, deadline: float) -> Wire[None]:
         """Return once the put just sent is safe. `answer` is the reply to the question."""
         census = self._read(address, answer)
         counts = self._router.replica_counts
@@ -69,7 +78,7 @@ class Confirmer:
         reason = answer if isinstance(answer, ReplyError) else "it is no longer a primary"
         raise UnconfirmedError(f"{address} did not confirm the put: {reason}.")
 
-    def _wait(self, address: Address, census: Census, deadline: float) -> Plan[Census]:
+    def _wait(self, address: Address, census: Census, deadline: float) -> Wire[Census]:
         """Wait in short turns, and count again after each, because replicas come and go."""
         written = census.offset
         exempt: set[Address] | None = None
@@ -95,7 +104,7 @@ class Confirmer:
                 names = ", ".join(map(str, sorted(behind)))
                 raise UnconfirmedError(f"{address} has the put, but its replica {names} does not.")
 
-    def _never_promoted(self, primary: Address) -> Plan[set[Address]]:
+    def _never_promoted(self, primary: Address) -> Wire[set[Address]]:
         url = self._router.url
         if url.service:
             with suppress(LinkError):
@@ -108,7 +117,7 @@ class Confirmer:
             return {parse_endpoint(endpoint, primary) for endpoint in endpoints}
         return set()
 
-    def _is_still_primary(self, address: Address, tube: str) -> Plan[bool]:
+    def _is_still_primary(self, address: Address, tube: str) -> Wire[bool]:
         url, topology = self._router.url, self._router.topology
         if url.service and address == topology.home:
             named = set()

@@ -19,7 +19,10 @@ class UnknownOutcomeError(Error):
     """The command was sent, and may or may not have taken lasting effect."""
 
     token: str | None = None
-    """For a put: pass this as `token` to repeat the same call without storing a job twice."""
+    """For a put: pass this as `token` to repeat the same call without storing a job twice.
+
+    It is None if the put shared a command with concurrent ones.
+    """
 
 
 class ReplyError(Error):

@@ -1,6 +1,6 @@
 """What the client returns."""
 
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 Stats: TypeAlias = dict[str, int | float | str | bytes | None]
 
@@ -38,3 +38,79 @@ class UniquePut(NamedTuple):
 
     id: int
     created: bool
+
+
+Order: TypeAlias = Literal["run", "pause", "stop"]
+Activity: TypeAlias = Literal["idle", "working", "paused"]
+Verdict: TypeAlias = Literal["done", "changed", "gone"]
+
+
+class Outcome(NamedTuple):
+    """How a job is doing, or how it ended."""
+
+    state: Literal["ready", "delayed", "reserved", "buried", "done", "cancelled", "expired"]
+    result: bytes | None
+    progress: bytes | None
+    exception: bytes | None
+    error: bytes | None
+    backtrace: bytes | None
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("ready", "delayed", "reserved")
+
+
+class WorkerInfo(NamedTuple):
+    name: str
+    host: str | None
+    pid: int | None
+    state: Activity
+    order: Order
+    alive: bool
+    tubes: list[str]
+    jobs: list[int]
+    processed: int
+    failed: int
+    started_at_ms: int
+    heartbeat_at_ms: int
+    ttl: float
+
+
+class Schedule(NamedTuple):
+    name: str
+    tube: str
+    body: bytes
+    every: float | None
+    cron: str | None
+    zone: str | None
+    overlap: bool
+    source: str | None
+    pri: int
+    ttr: float
+    retries: int | None
+    backoff: float | None
+    expires: float | None
+    keep: float | None
+    next_at_ms: int | None
+    last_at_ms: int | None
+    last_id: int | None
+    runs: int
+    skipped: int
+    times_left: int | None
+
+
+class LowSchedule(NamedTuple):
+    """A cron schedule that needs times after `last`, in Unix seconds."""
+
+    tube: str
+    name: bytes
+    cron: str
+    zone: str
+    last: int
+
+
+class JobPage(NamedTuple):
+    """More jobs may follow even an empty page, unless `cursor` is None."""
+
+    cursor: str | None
+    jobs: list[Stats]

@@ -15,7 +15,7 @@ from pyctl.core.errors import (
     TryAgainError,
     is_forbidden,
 )
-from pyctl.core.steps import Exchange, LinkError, Plan
+from pyctl.core.steps import Exchange, LinkError, Wire
 from pyctl.core.topology import Topology, from_cluster_slots, from_info_cluster, slot_of
 from pyctl.core.url import Address, Url
 from pyctl.spec.name import ModuleName
@@ -39,7 +39,7 @@ class Router:
         self._failed_at: dict[Address, float] = {}
 
     def owner(self, tube: str | None) -> Address:
-        if tube is None:
+        if tube is None or not (self._moved or self.topology.ranges):
             return self.topology.home
         slot = slot_of(tube)
         return self._moved.get(slot) or self.topology.owner(slot)
@@ -51,10 +51,13 @@ class Router:
     def note_moved(self, slot: int, owner: Address) -> None:
         self._moved[slot] = owner
         if self.topology.is_cluster and owner not in self.topology.replicas:
-            self.fresh_until = -math.inf
+            self.forget()
 
     def note_failure(self, address: Address) -> None:
         self._failed_at[address] = self._clock()
+        self.forget()
+
+    def forget(self) -> None:
         self.fresh_until = -math.inf
 
     def _last_failure(self, address: Address) -> float:
@@ -63,7 +66,7 @@ class Router:
     def by_health(self, addresses: Iterable[Address]) -> list[Address]:
         return sorted(dict.fromkeys(addresses), key=self._last_failure)
 
-    def refresh(self, deadline: float) -> Plan[None]:
+    def refresh(self, deadline: float) -> Wire[None]:
         """Ask servers for the topology until one answers. If none does, the old one stands."""
         fresh_until = self.fresh_until
         if self._clock() < fresh_until:
@@ -100,7 +103,7 @@ class Router:
             *replicas,
         ]
 
-    def _learn_from(self, address: Address) -> Plan[None]:
+    def _learn_from(self, address: Address) -> Wire[None]:
         if self.url.service:
             verdict = yield from sentinel.ask_primary(address, self.url.service)
             if verdict.primary is None:
@@ -119,7 +122,7 @@ class Router:
         else:
             yield from self._read_membership(address)
 
-    def _check_membership(self) -> Plan[None]:
+    def _check_membership(self) -> Wire[None]:
         # Servers joined by CLUSTERSET forward commands, so no reply tells of a change.
         self.fresh_until = self._clock() + MEMBERSHIP_SECONDS
         home = self.topology.home
@@ -128,7 +131,7 @@ class Router:
         except LinkError:
             self.note_failure(home)
 
-    def _read_membership(self, address: Address) -> Plan[None]:
+    def _read_membership(self, address: Address) -> Wire[None]:
         (reply,) = yield Exchange(address, self._info_cluster)
         if isinstance(reply, TryAgainError):
             self.note_failure(address)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from pyctl.core.codec import pack, pairs
 from pyctl.core.errors import AccessError, ReplyError
-from pyctl.core.steps import Exchange, LinkError, Plan
+from pyctl.core.steps import Exchange, LinkError, Wire
 from pyctl.core.url import Address
 
 
@@ -15,7 +15,7 @@ class Verdict(NamedTuple):
     replicas: int
 
 
-def ask_primary(sentinel: Address, service: str) -> Plan[Verdict]:
+def ask_primary(sentinel: Address, service: str) -> Wire[Verdict]:
     payload = pack("SENTINEL", "MASTER", service)
     payload += pack("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service)
     replies = yield Exchange(sentinel, payload, 2, sentinel=True)
@@ -32,7 +32,7 @@ def ask_primary(sentinel: Address, service: str) -> Plan[Verdict]:
     return Verdict(None if is_outgoing else primary, int(state["num-slaves"]))
 
 
-def ask_never_promoted(sentinel: Address, service: str) -> Plan[set[Address]]:
+def ask_never_promoted(sentinel: Address, service: str) -> Wire[set[Address]]:
     (reply,) = yield Exchange(sentinel, pack("SENTINEL", "REPLICAS", service), sentinel=True)
     if isinstance(reply, ReplyError):
         return set()

@@ -1,6 +1,6 @@
-"""What a plan asks of a driver.
+"""What the session asks of a driver.
 
-A plan is a generator that yields steps and returns a result. The driver carries out each step,
+A `Wire` is a generator that yields steps and returns a result. The driver carries out each step,
 and sends back its replies or throws a `LinkError` in.
 """
 
@@ -19,7 +19,7 @@ class Exchange(NamedTuple):
     blocks_for: float = 0
     """Seconds that the server may stay silent, on top of the socket timeout."""
     same_connection: bool = False
-    """Use the connection of this plan's last exchange with the address, or fail."""
+    """Use the connection of this wire's last exchange with the address, or fail."""
     sentinel: bool = False
 
 
@@ -44,4 +44,4 @@ class LinkError(Exception):
 
 T = TypeVar("T")
 Step: TypeAlias = Exchange | Sleep | Hangup
-Plan: TypeAlias = Generator[Step, list[Any], T]
+Wire: TypeAlias = Generator[Step, list[Any], T]

@@ -1,10 +1,14 @@
-"""Tokens of finished puts. The next put frees one, so that they do not pile up in Redis."""
+"""Tokens of puts. The next put frees a finished one's, so that they do not pile up in Redis."""
 
-from contextlib import suppress
-
-from pyctl.core.codec import Word
+import os
 
 MOST_TUBES = 10_000
+TOKEN_BYTES = 12
+
+
+def new_token() -> str:
+    # A counter would repeat in a forked process or a restored snapshot, and drop its jobs.
+    return os.urandom(TOKEN_BYTES).hex()
 
 
 class SpentTokens:
@@ -18,8 +22,8 @@ class SpentTokens:
             self._by_tube = {}
         self._by_tube.setdefault(tube, []).append(token)
 
-    def take_option(self, tube: str) -> list[Word]:
-        """The words that free one spent token of this tube, if it has one."""
-        with suppress(LookupError):
-            return ["FORGET", self._by_tube[tube].pop()]
-        return []
+    def take(self, tube: str) -> str | None:
+        try:
+            return self._by_tube[tube].pop()
+        except LookupError:
+            return None

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import pyctl
-from pyctl.core import operations
+from pyctl.core import session
 from tests.apps.client.support import BODIES, calls, wait_for_waiter
 from tests.support.servers import Server, free_ports, wait_until
 
@@ -135,7 +135,7 @@ def test_bad_arguments_change_nothing(queue):
 
 
 def test_a_wait_outlasts_the_socket_timeout(server, monkeypatch):
-    monkeypatch.setattr(operations, "LONGEST_BLOCK", 1.0)
+    monkeypatch.setattr(session, "LONGEST_BLOCK", 1.0)
     with pyctl.Client(server.url, socket_timeout=0.5, deadline=0.01) as queue:
         assert queue.reserve("t", timeout=1.3) is None
 

@@ -3,7 +3,7 @@
 import pytest
 
 import pyctl
-from pyctl.core import operations
+from pyctl.core import session
 from tests.apps.client.support import Proxy, calls, replica_of
 from tests.support.servers import Server, wait_until
 
@@ -35,7 +35,7 @@ def test_a_kick_whose_reply_is_lost_is_not_repeated(proxy):
 
 
 def test_a_waiter_notices_a_silent_connection(proxy, server, background, monkeypatch):
-    monkeypatch.setattr(operations, "LONGEST_BLOCK", 0.1)
+    monkeypatch.setattr(session, "LONGEST_BLOCK", 0.1)
     with pyctl.Client(proxy.url, socket_timeout=0.3) as queue:
         proxy.lose_reply_to("RESERVE", hang_up=False)
         before, _ = calls(server, "mymod.reserve")

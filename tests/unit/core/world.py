@@ -2,8 +2,9 @@
 
 import hiredis
 
+from pyctl import plans
+from pyctl.core.calls import Call, resume
 from pyctl.core.errors import reply_error
-from pyctl.core.operations import Operations
 from pyctl.core.session import Session
 from pyctl.core.steps import Exchange, LinkError, Sleep
 from pyctl.core.url import parse_url
@@ -40,9 +41,7 @@ class World:
         self.now = 0.0
         self.script = {verb: list(replies) for verb, replies in (DEFAULTS | script).items()}
         self.exchanges = []
-        self._operations = Operations(
-            Session(parse_url(url), ModuleName(), 10, confirm, lambda: self.now)
-        )
+        self._session = Session(parse_url(url), ModuleName(), 10, confirm, lambda: self.now)
 
     def sent(self, verb):
         """Each such command so far, as its host and arguments."""
@@ -54,16 +53,26 @@ class World:
         ]
 
     def run(self, operation, *args, **options):
-        plan = getattr(self._operations, operation)(*args, **options)
+        plan, outcome = getattr(plans, operation)(*args, **options), None
+        while True:
+            try:
+                request = resume(plan, outcome)
+            except StopIteration as end:
+                return end.value
+            is_one = isinstance(request, Call)
+            self._drive(self._session.carry([request] if is_one else request))
+            outcome = request.outcome if is_one else [call.outcome for call in request]
+
+    def _drive(self, wire):
         try:
-            step = next(plan)
+            step = next(wire)
             while True:
                 try:
                     replies = self._perform(step)
                 except LinkError as failure:
-                    step = plan.throw(failure)
+                    step = wire.throw(failure)
                 else:
-                    step = plan.send(replies)
+                    step = wire.send(replies)
         except StopIteration as end:
             return end.value
 

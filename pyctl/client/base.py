@@ -1,0 +1,48 @@
+"""What both clients are made from."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pyctl.core.session import Session
+from pyctl.core.url import DEFAULT_DEADLINE, DEFAULT_URL, Url, parse_url
+from pyctl.spec.name import DEFAULT_NAME, ModuleName
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def as_method(method: Method, operation: Callable[..., Any]) -> Method:
+    """Give a method its operation's name, help and parameters."""
+    signature = inspect.signature(operation)
+    this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    functools.update_wrapper(method, operation)
+    method.__dict__["__signature__"] = signature.replace(
+        parameters=[this, *signature.parameters.values()], return_annotation=signature.empty
+    )
+    return method
+
+
+class BaseClient:
+    def __init__(
+        self,
+        url: str | Url = DEFAULT_URL,
+        name: str = DEFAULT_NAME,
+        *,
+        deadline: float = DEFAULT_DEADLINE,
+        confirm: bool = True,
+        socket_timeout: float | None = None,
+    ) -> None:
+        """Connect on first use. Each command is retried for up to `deadline` seconds.
+
+        With `confirm`, a put returns only once the replicas have it. `socket_timeout` overrides
+        the URL's.
+        """
+        url = parse_url(url) if isinstance(url, str) else url
+        self.url = url if socket_timeout is None else url.with_socket_timeout(socket_timeout)
+        self.name = ModuleName(name)
+        self._session = Session(self.url, self.name, deadline, confirm)
+        self._set_up()
+
+    def _set_up(self) -> None:
+        raise NotImplementedError

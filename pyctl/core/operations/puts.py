@@ -1,0 +1,120 @@
+"""Adding jobs."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import TypedDict, Unpack
+
+from pyctl.core import codec
+from pyctl.core.calls import Call, Plan
+from pyctl.core.codec import Body, Word, body_bytes, durations, options, seconds
+from pyctl.core.errors import Error, UnknownOutcomeError
+from pyctl.core.models import UniquePut
+from pyctl.core.tokens import new_token
+
+
+class JobTerms(TypedDict, total=False):
+    """What a job is put with. An option that is missing or None has the server's default."""
+
+    priority: int | None
+    ttr: float | None
+    retries: int | None
+    backoff: float | None
+    expires: float | None
+    keep: float | None
+
+
+class Terms(JobTerms, total=False):
+    delay: float | None
+    at: float | datetime | None
+
+
+def term_words(
+    *,
+    priority: int | None = None,
+    ttr: float | None = None,
+    retries: int | None = None,
+    backoff: float | None = None,
+    expires: float | None = None,
+    keep: float | None = None,
+    delay: float | None = None,
+    at: float | datetime | None = None,
+) -> tuple[Word, ...]:
+    # Spelt out, because every put with an option pays for this.
+    words: tuple[Word, ...] = ()
+    if priority is not None:
+        words += ("PRIORITY", priority)
+    if ttr is not None:
+        words += ("TTR", seconds(ttr))
+    if retries is not None:
+        words += ("RETRIES", retries)
+    if backoff is not None:
+        words += ("BACKOFF", seconds(backoff))
+    if expires is not None:
+        words += ("EXPIRES", seconds(expires))
+    if keep is not None:
+        words += ("KEEP", seconds(keep))
+    if delay is not None:
+        words += ("DELAY", seconds(delay))
+    if at is not None:
+        words += ("AT", codec.moment(at))
+    return words
+
+
+def put(
+    tube: str,
+    body: Body,
+    *,
+    unique: str | bytes | None = None,
+    unique_for: float | None = None,
+    token: str | None = None,
+    **terms: Unpack[Terms],
+) -> Plan[int]:
+    """Add a job and return its id, or the id of the job that already has the `unique` key."""
+    words = term_words(**terms) if terms else ()
+    if unique is not None or unique_for is not None:
+        words += (*options(UNIQUE=unique), *durations(UNIQUEFOR=unique_for))
+    call = Call("PUT", (tube,), words, (body_bytes(body),))
+    call.token = token
+    job_id: int = yield call
+    return job_id
+
+
+def put_unique(
+    tube: str,
+    body: Body,
+    unique: str | bytes,
+    *,
+    unique_for: float | None = None,
+    token: str | None = None,
+    **terms: Unpack[Terms],
+) -> Plan[UniquePut]:
+    """Like `put` with `unique`, but also tell whether the job is new."""
+    words = (*term_words(**terms), "UNIQUE", unique, *durations(UNIQUEFOR=unique_for), "WITHSTATUS")
+    call = Call("PUT", (tube,), words, (body_bytes(body),))
+    call.token = token
+    job_id, status = yield call
+    return UniquePut(job_id, status == b"created")
+
+
+def put_many(
+    tube: str, bodies: Iterable[Body], *, token: str | None = None, **terms: Unpack[Terms]
+) -> Plan[list[int]]:
+    """Add jobs and return their ids. Each batch of up to 1,000 jobs or 1 MiB is atomic."""
+    if isinstance(bodies, Body):
+        raise TypeError("put_many takes several bodies; for one, use put.")
+    words = term_words(**terms)
+    batches = list(codec.batches([b if type(b) is bytes else body_bytes(b) for b in bodies]))
+    if len(batches) > 1:
+        token = token or new_token()
+    ids: list[int] = []
+    for batch in batches:
+        call = Call("MPUT", (tube,), words, batch)
+        call.token = f"{token}/{len(ids)}" if ids else token
+        try:
+            ids += yield call
+        except Error as error:
+            error.completed = ids
+            if token and isinstance(error, UnknownOutcomeError):
+                error.token = token
+            raise
+    return ids

@@ -1,0 +1,42 @@
+"""What may be done about a lost reply, read from the table of commands."""
+
+import re
+
+from pyctl.core.calls import Call
+from pyctl.core.errors import UnknownOutcomeError
+from pyctl.spec.commands import COMMANDS, REPEAT_IS_ZERO, Access
+
+ADDING = frozenset(row.name for row in COMMANDS if row.access is Access.ADD)
+
+_SAFE = {row.name for row in COMMANDS if re.match(r"Safe($|;)", row.retry)}
+# A lost RESERVE undoes itself when its leases lapse.
+_FLEETING = {row.name for row in COMMANDS if not row.writes} | {"RESERVE"}
+# The entries of a reply that a first try could have caused.
+_ECHOES = {
+    row.name: [0]
+    if row.retry == REPEAT_IS_ZERO
+    else [word.encode() for word in re.findall(r"`([a-z]+)`", row.retry)]
+    for row in COMMANDS
+}
+
+
+def may_resend(call: Call) -> bool:
+    return call.doubt is None or call.has_guard or call.verb in _SAFE
+
+
+def is_in_doubt(call: Call) -> bool:
+    """Whether a call that has failed may still have had a lasting effect."""
+    return call.doubt is not None and call.verb not in _FLEETING
+
+
+def discount_echo(call: Call) -> None:
+    """Do not pass a repeat's "nothing to do" off as the outcome of the whole call."""
+    if call.doubt and any(echo in call.outcome for echo in _ECHOES.get(call.verb, ())):
+        call.outcome = unknown(call, "A repeat found a job gone.")
+
+
+def unknown(call: Call, sequel: str) -> UnknownOutcomeError:
+    cause = str(call.doubt).rstrip(".")
+    error = UnknownOutcomeError(f"The outcome of {call.verb} is unknown: {cause}. {sequel}".strip())
+    error.token = call.token
+    return error
