@@ -4,6 +4,7 @@
 #include "main/handover.h"
 #include "main/hunt.h"
 #include "main/library.h"
+#include "main/parked.h"
 #include "main/recovery.h"
 #include "main/relay.h"
 #include "main/reserve.h"
@@ -20,6 +21,7 @@ static void add_info(RedisModuleInfoCtx *info, int for_crash_report) {
     RedisModule_InfoAddFieldLongLong(info, "format_version", SPEC_FORMAT_VERSION);
     RedisModule_InfoAddFieldCString(info, "function_prefix", library_prefix);
     RedisModule_InfoAddFieldLongLong(info, "waiting_clients", (long long)reserve_waiting_clients());
+    RedisModule_InfoAddFieldLongLong(info, "parked_clients", (long long)parked_clients());
     RedisModule_InfoAddFieldLongLong(info, "tracked_tubes", (long long)tubes_tracked());
     shards_add_info(info);
 }
@@ -78,6 +80,7 @@ __attribute__((visibility("default"))) int RedisModule_OnLoad(RedisModuleCtx *ct
     library_start();
     tubes_start();
     reserve_start();
+    parked_start();
     relay_start();
     census_start();
     handover_start();

@@ -44,6 +44,15 @@ WaitPlan answer_wait_plan(Answer *answer) {
     return plan;
 }
 
+ParkPlan answer_park_plan(const Answer *answer) {
+    Reader script = answer->script;
+    ParkPlan plan;
+    wire_get_uint(&script, 1);
+    plan.id = wire_get_uint(&script, 7);
+    plan.timeout_milliseconds = wire_get_uint(&script, 6);
+    return plan;
+}
+
 JobsHead answer_jobs_head(Answer *answer) {
     JobsHead head;
     number(answer, 1);
@@ -156,8 +165,10 @@ static uint64_t play_step(RedisModuleCtx *ctx, Answer *answer, Bytes tube) {
     case 'i':
         RedisModule_ReplyWithLongLong(ctx, (long long)(number(answer, 7) + answer->repeats));
         break;
-    case 'd':
-        reply_duration(ctx, number(answer, 7));
+    case ANSWER_PARK:
+        number(answer, 7);
+        number(answer, 6);
+        items = 1;
         break;
     case 'n':
         RedisModule_ReplyWithNull(ctx);

@@ -22,6 +22,12 @@ typedef struct {
     Bytes worker;
 } WaitPlan;
 
+/* What a call that would rather wait for a job's end asked for. */
+typedef struct {
+    uint64_t id;
+    uint64_t timeout_milliseconds;
+} ParkPlan;
+
 /* Jobs from one reservation, without their bodies. */
 typedef struct {
     Bytes lease;
@@ -39,6 +45,7 @@ enum {
     ANSWER_ERROR = 'e',
     ANSWER_BYTES = 'b',
     ANSWER_JOBS = 'j',
+    ANSWER_PARK = 'p',
     ANSWER_WAIT = 'w',
 };
 
@@ -48,6 +55,9 @@ void answer_free(Answer *answer);
 
 /* The kind of the next script. */
 int answer_kind(const Answer *answer);
+
+/* Leaves the script, which holds the reply for a caller that does not wait. */
+ParkPlan answer_park_plan(const Answer *answer);
 
 /* Each of these consumes the next script, which must be of the kind. */
 void answer_reply(RedisModuleCtx *ctx, Answer *answer, Bytes tube);

@@ -4,6 +4,7 @@
 
 #include "main/commands.h"
 #include "main/crowd.h"
+#include "main/parked.h"
 #include "main/relay.h"
 #include "main/reserve.h"
 #include "main/settings.h"
@@ -61,6 +62,8 @@ void command_forward(RedisModuleCtx *ctx, const CommandSpec *command, RedisModul
     Answer answer = tubes_call(ctx, tube, &call, 1, command->writes, caller);
     if (answer_kind(&answer) == ANSWER_WAIT)
         reserve_for_caller(ctx, answer_wait_plan(&answer), argv, argc);
+    else if (answer_kind(&answer) == ANSWER_PARK && can_block(ctx))
+        parked_begin(ctx, tube, &call, answer_park_plan(&answer));
     else
         answer_reply(ctx, &answer, bytes_of(tube));
     answer_free(&answer);

@@ -6,6 +6,7 @@
 #include "base/slot.h"
 #include "generated.h"
 #include "main/library.h"
+#include "main/parked.h"
 #include "main/server.h"
 #include "main/settings.h"
 #include "main/shards.h"
@@ -192,6 +193,7 @@ Answer tubes_call(RedisModuleCtx *ctx, RedisModuleString *name, const Call *call
     Answer answer = {.reply = reply, .script.rest = bytes_of_reply(last)};
     uint64_t due = wire_get_uint(&answer.script, 7);
     bool has_work = wire_get_uint(&answer.script, 1);
+    parked_wake(wire_get_string(&answer.script));
     if (!tube && due < NEVER) tube = tubes_get(db, bytes_of(name));
     if (tube) note_state(tube, due, has_work);
     return answer;

@@ -36,16 +36,35 @@ arguments.count = integer(0, MAX_ID)
 arguments.priority = integer(0, spec.MAX_PRIORITY)
 arguments.retries = integer(0, spec.MAX_RETRIES)
 arguments.batch = integer(1, spec.MAX_BATCH)
+arguments.tally = integer(0, 2 ^ 31 - 1)
 arguments.text = limited(spec.MAX_FAILURE_TEXT)
-
-local short = limited(spec.MAX_LABEL)
+arguments.note = limited(spec.MAX_LABEL)
+arguments.result = limited(spec.MAX_RESULT)
+arguments.schedule_body = limited(spec.MAX_SCHEDULE_BODY)
 
 function arguments.label(text, name)
   if text == "" then
     refuse("ERR " .. name .. " must not be empty")
   end
-  return short(text, name)
+  return #text <= spec.MAX_LABEL and text or arguments.note(text, name)
 end
+
+-- Returns a reader of one of these words, which it gives in lower case.
+function arguments.choice(...)
+  local words, known = { ... }, {}
+  for _, word in ipairs(words) do
+    known[word:lower()] = true
+  end
+  return function(text, name)
+    local word = text:sub(1, 32):lower()
+    if not known[word] then
+      refuse(("ERR %s is one of %s, not %s"):format(name, table.concat(words, ", "), quote(text)))
+    end
+    return word
+  end
+end
+
+arguments.activity = arguments.choice("idle", "working", "paused")
 
 -- Returns milliseconds, and never 0 for a duration above 0.
 function arguments.seconds(text, name)
@@ -55,6 +74,14 @@ function arguments.seconds(text, name)
     refuse("ERR " .. name .. " must be a number of seconds " .. range .. ", not " .. quote(text))
   end
   return value > 0 and math.max(1, math.floor(value * 1000 + 0.5)) or 0
+end
+
+function arguments.period(text, name)
+  local milliseconds = arguments.seconds(text, name)
+  if milliseconds == 0 then
+    refuse("ERR " .. name .. " must be above 0")
+  end
+  return milliseconds
 end
 
 function arguments.tube(text)
@@ -70,6 +97,24 @@ function arguments.check_batch(count, what, most)
     refuse("TOOBIG " .. count .. " " .. what .. " in one command; the limit is " .. most)
   end
 end
+
+-- Returns a reader of values between commas.
+local function list(read, most)
+  return function(text, name)
+    local values = {}
+    for item in (text == "" and "" or text .. ","):gmatch("([^,]*),") do
+      if #values == most then
+        refuse("TOOBIG " .. name .. " has more than " .. most .. " entries")
+      end
+      values[#values + 1] = read(item, name)
+    end
+    return values
+  end
+end
+
+arguments.tube_list = list(arguments.tube, spec.MAX_WATCHED)
+arguments.id_list = list(arguments.id, spec.MAX_BATCH)
+arguments.field_list = list(arguments.label, 64)
 
 function arguments.ids(args, first, last)
   if first == last then

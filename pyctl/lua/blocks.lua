@@ -16,6 +16,7 @@ local MOST_BYTES = 8 * 1024 * 1024
 -- A restart or failover may have lost the last puts. Skipping ahead keeps their ids from reuse.
 local GAP = 2 ^ 13
 local MOST_NAMES = 255
+local MEMBER = ">I4I6"
 
 local blocks = { LAPS = LAPS }
 
@@ -38,14 +39,19 @@ function blocks.key(tube, id)
   return key
 end
 
-local function disown(tube, number)
-  call("ZREM", keys.blocks(tube.name), number)
+-- A block's member in the tube's set of blocks.
+local function member(generation, number)
+  return struct.pack(MEMBER, generation, number)
+end
+
+local function disown(tube, generation, number)
+  call("ZREM", keys.blocks(tube.name), member(generation, number))
   call("HDEL", keys.directory(math.floor(number / PER_SLOT)), number)
 end
 
 local function release_if_empty(tube, number)
   if call("EXISTS", blocks.key(tube, number * SIZE)) == 0 then
-    disown(tube, number)
+    disown(tube, tube.generation, number)
     call("ZREM", keys.deadlines(tube.name), number)
     tube.indexed_block = 0
   end
@@ -89,13 +95,11 @@ local function open_block(tube)
   tube.block, tube.lap = claim(tube.name)
   tube.next_id, tube.block_bytes = tube.block * SIZE, 0
   tube.run = context.run or tube.run
-  call("ZADD", keys.blocks(tube.name), tube.generation, tube.block)
+  call("ZADD", keys.blocks(tube.name), "0", member(tube.generation, tube.block))
   if closed > 0 then
     release_if_empty(tube, closed)
   end
-  if tube.alive == 0 then
-    tubes.create(tube)
-  end
+  tube.alive = tubes.USED
 end
 
 -- Returns the first of `count` consecutive new ids, all in one block.
@@ -114,17 +118,26 @@ function blocks.allocate(tube, count, bytes)
   return first
 end
 
+-- The numbers of up to `most` of the tube's blocks, from `number` on.
+function blocks.from(tube, number, most)
+  local least = "[" .. member(tube.generation, number)
+  local found = call("ZRANGEBYLEX", keys.blocks(tube.name), least, "+", "LIMIT", 0, most)
+  for i, packed in ipairs(found) do
+    found[i] = select(2, struct.unpack(MEMBER, packed))
+  end
+  return found
+end
+
 -- Removes up to `most` blocks of dropped generations. Returns whether that was all of them.
 function blocks.reap(tube, most)
-  local older = "(" .. tube.generation
-  local found =
-    call("ZRANGEBYSCORE", keys.blocks(tube.name), "-inf", older, "WITHSCORES", "LIMIT", 0, most)
-  for i = 1, #found, 2 do
-    local number = tonumber(found[i])
-    call("UNLINK", keys.block(tube.name, tonumber(found[i + 1]), number))
-    disown(tube, number)
+  local older = "(" .. member(tube.generation, 0)
+  local found = call("ZRANGEBYLEX", keys.blocks(tube.name), "-", older, "LIMIT", 0, most)
+  for _, packed in ipairs(found) do
+    local generation, number = struct.unpack(MEMBER, packed)
+    call("UNLINK", keys.block(tube.name, generation, number))
+    disown(tube, generation, number)
   end
-  return #found < 2 * most
+  return #found < most
 end
 
 return blocks

@@ -1,38 +1,49 @@
 -- Everything that happens because time passed. One step does about a millisecond of work; if more
 -- is left, the tube stays due and the module calls again.
 
+local attendance = require("attendance")
 local blocks = require("blocks")
 local context = require("context")
 local holds = require("holds")
+local outcomes = require("outcomes")
+local policies = require("policies")
 local repeats = require("repeats")
+local schedules = require("schedules")
 local states = require("states")
 local tubes = require("tubes")
+local workers = require("workers")
 
 local MOST_LAPSED, MOST_PROMOTED, MOST_KEYS, MOST_REAPED = 100, 300, 200, 20
+local MOST_EXPIRED, MOST_OUTCOMES, MOST_FIRED = 50, 100, 10
 -- Reading a block's holds costs about as much as lapsing this many jobs.
 local BLOCK_COST = 15
 
 local clock = {}
 
--- Returns the earliest deadline that remains.
-local function lapse_leases(tube)
+-- Ends leases that have run out or whose worker is gone. Returns when the next one is due.
+local function end_leases(tube)
   local budget = MOST_LAPSED
   local due, block = holds.earliest(tube)
   while due <= context.now and budget > 0 do
     local earliest = tubes.NEVER
     for _, hold in ipairs(holds.in_block(tube, block)) do
-      local count = hold.deadline <= context.now and math.min(hold.count, budget) or 0
+      local loss = attendance.loss_of(tube, hold)
+      local deadline = loss and 0 or hold.deadline
+      local count = deadline <= context.now and math.min(hold.count, budget) or 0
       if count > 0 then
-        states.lapse(tube, hold, count)
+        (loss and states.lose or states.lapse)(tube, hold, count, loss)
         budget = budget - count
       end
       if count < hold.count then
-        earliest = math.min(earliest, hold.deadline)
+        earliest = math.min(earliest, deadline)
       end
     end
     holds.reindex(tube, block, earliest)
     budget = budget - BLOCK_COST
     due, block = holds.earliest(tube)
+  end
+  if due > 0 then
+    attendance.end_review(tube)
   end
   return due
 end
@@ -56,11 +67,18 @@ end
 function clock.catch_up(tube)
   if tube.due <= context.now then
     tube.due = math.min(
-      lapse_leases(tube),
+      attendance.expire(tube),
+      end_leases(tube),
       states.promote(tube, MOST_PROMOTED),
+      -- A job that is put here may set a time for the next step.
+      schedules.fire_due(tube, MOST_FIRED),
+      states.expire(tube, MOST_EXPIRED),
       end_pause(tube),
+      policies.reopening(tube),
+      outcomes.expire(tube, MOST_OUTCOMES),
       repeats.expire_keys(tube, MOST_KEYS),
       repeats.expire_tokens(tube),
+      workers.expire(tube),
       reap(tube)
     )
   end

@@ -5,6 +5,8 @@ local blocks = require("blocks")
 local clock = require("clock")
 local context = require("context")
 local jobs = require("jobs")
+local outcomes = require("outcomes")
+local policies = require("policies")
 local ready = require("ready")
 local reply = require("reply")
 local scratch = require("scratch")
@@ -74,7 +76,11 @@ function consume.reservejob(tube, args, first, last, command)
   local id = arguments.id(args[first], "id")
   local worker = arguments.options(command, args, first + 1, last).WORKER or ""
   clock.catch_up(tube)
-  return states.reserve_job(tube, jobs.require(tube, id), worker)
+  local job = jobs.require(tube, id)
+  if tube.policed == 1 and policies.allowance(tube, 1) < 1 then
+    reply.refuse("FULL the tube is at its RATE or RUNNING limit")
+  end
+  return states.reserve_job(tube, job, worker)
     or reply.refuse(("NOTFOUND job %d is already reserved"):format(id))
 end
 
@@ -104,7 +110,6 @@ end
 
 consume.ack = for_held(states.finish)
 consume.touch = for_held(states.touch)
--- For the module, when a waiter left before its jobs arrived.
 consume.unreserve = for_held(states.unreserve)
 
 function consume.ack_together(tube, args, first, last, _, calls)
@@ -120,23 +125,38 @@ function consume.ack_together(tube, args, first, last, _, calls)
   end
 end
 
+local function require_hold(tube, lease, id)
+  return states.holding(tube, id, lease)
+    or reply.refuse(("NOLEASE job %d is not held under this lease"):format(id))
+end
+
+function consume.finish(tube, args, first)
+  local id = arguments.id(args[first + 1], "id")
+  local outcome = outcomes.RETURNED .. arguments.result(args[first + 2], "the result")
+  states.finish(tube, require_hold(tube, args[first], id), id, 1, outcome)
+  return reply.OK
+end
+
+function consume.progress(tube, args, first)
+  local id, text = arguments.id(args[first + 1], "id"), arguments.note(args[first + 2], "the text")
+  states.note_progress(tube, require_hold(tube, args[first], id), id, text)
+  return reply.OK
+end
+
 -- Reads `lease id [options]`, and refuses unless the lease holds that job.
 local function held_job(tube, args, first, last, command)
   local id = arguments.id(args[first + 1], "id")
   local options = arguments.options(command, args, first + 2, last)
-  local hold = states.holding(tube, id, args[first])
-  if not hold then
-    reply.refuse(("NOLEASE job %d is not held under this lease"):format(id))
-  end
-  return hold, id, options
+  return require_hold(tube, args[first], id), id, options
 end
 
 function consume.release(tube, ...)
   local hold, id, options = held_job(tube, ...)
   local job = states.unhold(tube, hold, id)
-  job.priority, job.delay = options.PRIORITY or job.priority, options.DELAY or 0
-  job.releases = job.releases + 1
-  states.requeue(tube, job, job.delay)
+  job.priority = options.PRIORITY or job.priority
+  job.delay = options.DELAY or options.QUIET and job.delay or 0
+  job.releases = job.releases + (options.QUIET and 0 or 1)
+  states.requeue(tube, job, options.DELAY or 0)
   return reply.OK
 end
 
@@ -152,7 +172,7 @@ function consume.fail(tube, ...)
   local hold, id, options = held_job(tube, ...)
   local failure =
     { exception = options.EXCEPTION, error = options.ERROR, backtrace = options.BACKTRACE }
-  return reply.status(states.fail(tube, hold, id, failure))
+  return reply.status(states.fail(tube, hold, id, failure, options.DELAY, options.FINAL))
 end
 
 return consume

@@ -2,7 +2,7 @@
 --
 -- From the module, the arguments are its settings, a description of the calls, then their words.
 -- The reply is the bodies, if any, then one string: when the tube is next due, whether it has
--- work, and the reply script of each call.
+-- work, which jobs were settled, and the reply script of each call.
 
 local context = require("context")
 local reply = require("reply")
@@ -15,7 +15,15 @@ local pcall, pack, struct_unpack = pcall, struct.pack, struct.unpack
 -- Kinds of caller, as in main/tubes.h.
 local BLOCKABLE, AWAY_FROM_TUBE, FORWARDED = 1, 2, 3
 
-local FAMILIES = { require("produce"), require("consume"), require("manage"), require("inspect") }
+local FAMILIES = {
+  require("produce"),
+  require("consume"),
+  require("manage"),
+  require("inspect"),
+  require("triage"),
+  require("presence"),
+  require("planning"),
+}
 
 local COMMANDS = spec.commands
 for _, command in ipairs(COMMANDS) do
@@ -81,7 +89,7 @@ function dispatch.run(name, writes, groups, position, args, first)
     -- Should anything below fail, the decoded header must not be trusted again.
     tube.header = tubes.STALE
   end
-  reply.bodies, context.leases, context.must_write = false, 0, false
+  reply.bodies, reply.settled, context.leases, context.must_write = false, false, 0, false
   repeat
     local op, calls, words
     op, calls, words, position = struct_unpack(">BBI2", groups, position)
@@ -115,7 +123,9 @@ local function entry(writes)
     if not tube then
       return redis.error_reply(scripts)
     end
-    local result = pack(">I7B", tube.due, states.has_work(tube) and 1 or 0) .. scripts
+    local settled = reply.settled and table.concat(reply.settled) or ""
+    local result = pack(">I7BI4", tube.due, states.has_work(tube) and 1 or 0, #settled)
+      .. settled .. scripts
     local bodies = reply.bodies
     if not bodies then
       return result

@@ -137,6 +137,22 @@ function holds.earliest(tube)
   return tonumber(entry[2]) or tubes.NEVER, tonumber(entry[1])
 end
 
+-- Makes every block due, so that the clock looks at all holds.
+function holds.review_all(tube)
+  local key = keys.deadlines(tube.name)
+  call("ZUNIONSTORE", key, 1, key, "WEIGHTS", 0)
+  tubes.wake_by(tube, context.now)
+end
+
+-- The blocks that may have holds, in no order, or nil if they are more than `most`.
+function holds.blocks(tube, most)
+  local found = call("ZRANGE", keys.deadlines(tube.name), 0, most)
+  for i, number in ipairs(found) do
+    found[i] = tonumber(number)
+  end
+  return #found <= most and found or nil
+end
+
 function holds.in_block(tube, block)
   local key, found = blocks.key(tube, block * SIZE), {}
   local values = call("HMGET", key, unpack(HOLD))

@@ -1,11 +1,12 @@
--- The commands that only read: PEEK, STATSJOB and STATSTUBE.
+-- The commands that read one job or one tube.
 
 local arguments = require("arguments")
-local blocks = require("blocks")
 local context = require("context")
-local holds = require("holds")
+local fields = require("fields")
 local jobs = require("jobs")
 local keys = require("keys")
+local outcomes = require("outcomes")
+local paging = require("paging")
 local ready = require("ready")
 local reply = require("reply")
 local runs = require("runs")
@@ -13,7 +14,9 @@ local spec = require("spec")
 local states = require("states")
 local tubes = require("tubes")
 
-local value, duration = reply.value, reply.duration
+local max = math.max
+
+local MOST_RANKS, OLDEST_IDS = 16, 16
 
 local inspect = {}
 
@@ -32,57 +35,60 @@ end
 function inspect.peek(tube, args, first)
   local id = peeked_id(tube, args[first])
   local job = id and jobs.load(tube, id)
-  if not job then
-    return reply.NIL
-  end
-  local apart = job.weight > 0 and jobs.fetch(blocks.key(tube, id), id, 1, job.weight)[1]
-  return reply.array({ value(id), reply.body(apart or job.inline) })
-end
-
-local function whole(microseconds, unit)
-  return value(math.floor(math.max(microseconds, 0) / unit))
-end
-
-local function nonempty(text)
-  return value(text ~= "" and text)
+  return job and reply.array({ reply.integer(id), reply.body(jobs.body(tube, job)) }) or reply.NIL
 end
 
 function inspect.statsjob(tube, args, first)
-  local job = jobs.require(tube, arguments.id(args[first], "id"))
-  local state = states.of(tube, job)
-  local hold = state == "reserved" and holds.find(tube, job.id) or {}
-  local left = (hold.deadline or state == "delayed" and jobs.due(job) or 0) - context.now
-  local failure = jobs.last_failure(tube, job) or {}
+  return fields.reply(tube, jobs.require(tube, arguments.id(args[first], "id")), fields.names)
+end
+
+local function outcome_reply(state, result, progress, failure)
   return reply.map({
-    "id", value(job.id),
-    "tube", value(tube.name),
-    "state", value(state),
-    "pri", value(job.priority),
-    "age", whole(context.now - job.created, 1e6),
-    "delay", duration(job.delay),
-    "ttr", duration(job.ttr),
-    "time-left", whole(left, 1e6),
-    "file", value(0),
-    "reserves", value(job.reserves + (hold.lease and 1 or 0)),
-    "timeouts", value(job.timeouts),
-    "releases", value(job.releases),
-    "buries", value(job.buries),
-    "kicks", value(job.kicks),
-    "created-at-ms", whole(job.created, 1e3),
-    "time-left-ms", whole(left, 1e3),
-    "attempt", value(job.attempt),
-    "retries", value(job.retries),
-    "backoff", duration(job.backoff),
-    "unique", value(job.unique),
-    "worker", nonempty(hold.worker),
-    "failures", value(job.failures),
-    "exception", value(failure.exception),
-    "error", value(failure.error),
-    "backtrace", value(failure.backtrace),
-    "failed-at-ms", failure.at and whole(failure.at, 1e3) or reply.NIL,
-    "failed-attempt", value(failure.attempt),
-    "failed-worker", nonempty(failure.worker),
+    "state", state,
+    "result", result,
+    "progress", progress,
+    "exception", failure.exception or false,
+    "error", failure.error or false,
+    "backtrace", failure.backtrace or false,
   })
+end
+
+function inspect.result(tube, args, first, last, command)
+  local id = arguments.id(args[first], "id")
+  local timeout = arguments.options(command, args, first + 1, last).TIMEOUT or 0
+  local job = jobs.load(tube, id)
+  if not job then
+    local state, result = outcomes.find(tube, id)
+    return outcome_reply(state or jobs.refuse_missing(id), result, false, {})
+  end
+  local state = states.of(tube, job)
+  local script = outcome_reply(state, false, job.progress, jobs.last_failure(tube, job))
+  if timeout == 0 or state == "buried" then
+    return script
+  elseif not job.keep then
+    reply.refuse(("ERR job %d was put without KEEP, so its end cannot be waited for"):format(id))
+  end
+  return reply.park(id, timeout, script)
+end
+
+local function ready_since(job)
+  return max(job.created, jobs.due(job), job.retried or 0)
+end
+
+-- Looks at the first job of each priority or, if those are many, also at the oldest jobs.
+local function oldest_ready_age(tube)
+  if tube.ready == 0 then
+    return false
+  end
+  local since, ids, is_complete = context.now, ready.leaders(tube, MOST_RANKS)
+  for _, id in ipairs(ids) do
+    local job = jobs.load(tube, id)
+    since = job and math.min(since, ready_since(job)) or since
+  end
+  for _, job in ipairs(is_complete and {} or paging.page(tube, "all", nil, OLDEST_IDS)) do
+    since = states.of(tube, job) == "ready" and math.min(since, ready_since(job)) or since
+  end
+  return reply.milliseconds(context.now - since)
 end
 
 -- In the order of spec.counters.
@@ -93,26 +99,37 @@ function inspect.counters(tube)
     tube.deleted - rare.discarded, rare.expirations
 end
 
+function inspect.describe(tube)
+  local rare, paused = tubes.rare(tube), tube.paused_until > context.now
+  local timed = paused and tube.paused_until < tubes.NEVER
+  local description = {
+    "name", tube.name,
+    "current-using", rare.using,
+    "current-watching", max(context.waiters, rare.watching),
+    "current-waiting", max(context.waiters, rare.waiting),
+    "current-workers", rare.workers,
+    "paused", paused and 1 or 0,
+    "pause", reply.seconds(timed and rare.pause or 0),
+    "pause-time-left", timed and math.floor((tube.paused_until - context.now) / 1e6) or 0,
+    "oldest-ready-age-ms", oldest_ready_age(tube),
+    "rate", rare.rate,
+    "per", reply.seconds(rare.per),
+    "running", rare.running,
+    "maxlen", rare.maxlen,
+    "schedules", rare.schedules,
+  }
+  for i, count in ipairs({ inspect.counters(tube) }) do
+    description[#description + 1] = spec.counters[i]
+    description[#description + 1] = count
+  end
+  return description
+end
+
 function inspect.statstube(tube)
   if tube.alive == 0 and context.waiters == 0 then
     reply.refuse("NOTFOUND no tube " .. reply.quote(tube.name))
   end
-  local paused = tube.paused_until > context.now
-  local timed = paused and tube.paused_until < tubes.NEVER
-  local fields = {
-    "name", value(tube.name),
-    "current-using", value(0),
-    "current-watching", value(context.waiters),
-    "current-waiting", value(context.waiters),
-    "paused", value(paused and 1 or 0),
-    "pause", duration(timed and tubes.rare(tube).pause or 0),
-    "pause-time-left", whole(timed and tube.paused_until - context.now or 0, 1e6),
-  }
-  for i, count in ipairs({ inspect.counters(tube) }) do
-    fields[#fields + 1] = spec.counters[i]
-    fields[#fields + 1] = value(count)
-  end
-  return reply.map(fields)
+  return reply.map(inspect.describe(tube))
 end
 
 return inspect

@@ -24,7 +24,7 @@ local FIELDS = {
   { "weight", 0 }, -- KiB of a body that is stored apart from the record.
   { "unique", false }, -- The key that is held for as long as the job exists.
   { "due", false }, -- When the delay ends, if that is not `created` plus `delay`.
-  { "buried", false }, -- The job's place among the buried.
+  { "buried", false }, -- When it was buried, which orders the buried.
   { "reserves", 0 },
   { "attempt", 1 },
   { "timeouts", 0 },
@@ -32,6 +32,11 @@ local FIELDS = {
   { "buries", 0 },
   { "kicks", 0 },
   { "failures", 0 },
+  { "losses", 0 }, -- How often its worker died holding it.
+  { "expires", false }, -- How long after `created` it is discarded, unless it has been reserved.
+  { "keep", false }, -- How long its outcome is kept.
+  { "retried", false }, -- When it was last kicked.
+  { "progress", false },
 }
 
 local CODES, DEFAULTS = {}, {}
@@ -43,6 +48,9 @@ local WITH_DEFAULTS = { __index = DEFAULTS }
 local jobs = {
   -- A larger body is stored apart, so that changing the record does not copy it.
   MOST_INLINE = 1024,
+  PREVIEW = 256,
+  -- Above this weight the record keeps a preview, so that describing a job never copies much.
+  MOST_READ_WHOLE = 16,
   -- rank, ttr, reserves, attempt, bytes before the body, weight, whether it has extras
   SHAPE = ">I6I6I4I4I2I3B",
   RANK_AND_WEIGHT = ">I6" .. ("x"):rep(16) .. "I3",
@@ -77,7 +85,7 @@ end
 
 function jobs.shape(job, encoded)
   local skip = job.weight == 0 and CREATED_WIDTH + #encoded or 0
-  local extras = (job.unique or job.failures > 0) and 1 or 0
+  local extras = (job.unique or job.failures > 0 or job.expires or job.keep) and 1 or 0
   local rank = jobs.rank(job)
   return pack(jobs.SHAPE, rank, job.ttr, job.reserves + 1, job.attempt, skip, job.weight, extras)
 end
@@ -86,11 +94,16 @@ function jobs.due(job)
   return job.due or job.delay > 0 and job.created + job.delay * 1000 or 0
 end
 
-function jobs.load(tube, id)
-  local record = call("HGET", blocks.key(tube, id), RECORD[id % SIZE + 1])
-  if not record then
-    return nil
-  end
+function jobs.expiry(job)
+  return job.expires and job.created + job.expires * 1000
+end
+
+-- What identifies a job as it is now: it changes with every kick and every lease that ends.
+function jobs.ref(job)
+  return ("%d:%d"):format(job.id, job.reserves + job.kicks)
+end
+
+function jobs.decode(id, record)
   local body_offset, stored = cmsgpack.unpack_one(record, CREATED_WIDTH)
   local job = {
     id = id,
@@ -103,8 +116,17 @@ function jobs.load(tube, id)
   return jobs.new(job)
 end
 
+function jobs.load(tube, id)
+  local record = call("HGET", blocks.key(tube, id), RECORD[id % SIZE + 1])
+  return record and jobs.decode(id, record) or nil
+end
+
+function jobs.refuse_missing(id)
+  reply.refuse(("NOTFOUND no job %d in this tube"):format(id))
+end
+
 function jobs.require(tube, id)
-  return jobs.load(tube, id) or reply.refuse(("NOTFOUND no job %d in this tube"):format(id))
+  return jobs.load(tube, id) or jobs.refuse_missing(id)
 end
 
 -- Returns the job's new shape.
@@ -132,6 +154,20 @@ function jobs.fetch(key, first, count, weight)
   return call("HMGET", key, unpack(RECORD, index, index + count - 1))
 end
 
+function jobs.body(tube, job)
+  return job.weight == 0 and job.inline or call("HGET", blocks.key(tube, job.id), keys.body(job.id))
+end
+
+function jobs.size(tube, job)
+  return job.weight == 0 and #job.inline
+    or call("HSTRLEN", blocks.key(tube, job.id), keys.body(job.id))
+end
+
+-- The body, or only its preview if it is very large.
+function jobs.opening(tube, job)
+  return job.weight > jobs.MOST_READ_WHOLE and job.inline or jobs.body(tube, job)
+end
+
 -- Deletes consecutive jobs of one weight, and the field `also` in the same call.
 function jobs.erase(key, first, count, weight, also)
   local index = first % SIZE + 1
@@ -141,14 +177,14 @@ function jobs.erase(key, first, count, weight, also)
   end
 end
 
+-- The job's `failures` must be above 0 when it is next saved.
 function jobs.record_failure(tube, job, failure)
-  job.failures = job.failures + 1
   call("HSET", blocks.key(tube, job.id), keys.failure(job.id), cmsgpack.pack(failure))
 end
 
 function jobs.last_failure(tube, job)
-  local stored = call("HGET", blocks.key(tube, job.id), keys.failure(job.id))
-  return stored and cmsgpack.unpack(stored)
+  local stored = job.failures > 0 and call("HGET", blocks.key(tube, job.id), keys.failure(job.id))
+  return stored and cmsgpack.unpack(stored) or {}
 end
 
 return jobs

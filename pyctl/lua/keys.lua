@@ -26,6 +26,16 @@ keys.unique = of_tube("}:unique")
 keys.unique_expiry = of_tube("}:unique-expiry")
 keys.tokens = of_tube("}:tokens")
 keys.old_tokens = of_tube("}:old-tokens")
+keys.expiry = of_tube("}:expiry")
+keys.outcome_expiry = of_tube("}:outcome-expiry")
+keys.attendees = of_tube("}:attendees")
+keys.attendance = of_tube("}:attendance")
+keys.lost = of_tube("}:lost")
+keys.schedules = of_tube("}:schedules")
+keys.schedule_names = of_tube("}:schedule-names")
+keys.schedule_ticks = of_tube("}:schedule-ticks")
+keys.schedule_refills = of_tube("}:schedule-refills")
+keys.worker = of_tube("}:worker")
 
 -- The generation keeps a new tube apart from the blocks of a dropped one with its name.
 function keys.block(name, generation, number)
@@ -50,6 +60,10 @@ end
 
 function keys.failure(id)
   return "f" .. id % keys.BLOCK_SIZE
+end
+
+function keys.outcome(id)
+  return "r" .. id % keys.BLOCK_SIZE
 end
 
 -- Redis Cluster's hash: CRC16 with the polynomial 0x1021.
@@ -77,6 +91,8 @@ local function of_slot(suffix)
 end
 
 keys.registry = of_slot("tubes")
+keys.worker_registry = of_slot("workers")
+keys.schedule_registry = of_slot("scheduled")
 keys.directory = of_slot("ids")
 
 return keys

@@ -1,17 +1,22 @@
--- An operator's commands: deleting, kicking, pausing and dropping.
+-- An operator's commands: deleting, kicking, pausing, limiting and dropping.
 
 local arguments = require("arguments")
+local attendance = require("attendance")
 local clock = require("clock")
 local context = require("context")
 local jobs = require("jobs")
 local keys = require("keys")
+local policies = require("policies")
 local reply = require("reply")
+local schedules = require("schedules")
 local spec = require("spec")
 local states = require("states")
 local tubes = require("tubes")
 
-local DROPPED_AT_ONCE =
-  { "ready", "delayed", "buried", "deadlines", "unique", "unique_expiry", "tokens", "old_tokens" }
+local DROPPED_AT_ONCE = {
+  "ready", "delayed", "buried", "deadlines", "expiry", "outcome_expiry", "lost",
+  "unique", "unique_expiry", "tokens", "old_tokens",
+}
 
 local manage = {}
 
@@ -20,15 +25,20 @@ function manage.tick(tube)
   return reply.OK
 end
 
-function manage.delete(tube, args, first, last)
-  local flags = arguments.ids(args, first, last)
-  clock.catch_up(tube)
-  for i, id in ipairs(flags) do
-    local job = jobs.load(tube, id)
-    flags[i] = job and states.delete(tube, job) and "1" or "0"
+local function discarding(even_held)
+  return function(tube, args, first, last)
+    local flags = arguments.ids(args, first, last)
+    clock.catch_up(tube)
+    for i, id in ipairs(flags) do
+      local job = jobs.load(tube, id)
+      flags[i] = job and states.discard(tube, job, even_held) and "1" or "0"
+    end
+    return reply.flags(table.concat(flags))
   end
-  return reply.flags(table.concat(flags))
 end
+
+manage.delete = discarding(false)
+manage.cancel = discarding(true)
 
 function manage.kick(tube, args, first)
   local most = arguments.count(args[first], "n")
@@ -59,9 +69,7 @@ function manage.pause(tube, args, first, last, command)
     arguments.refuse_count(command)
   end
   local duration = first == last and arguments.seconds(args[first], "the pause")
-  if tube.alive == 0 then
-    tubes.create(tube)
-  end
+  tube.alive = tubes.USED
   tubes.count(tube, "pauses", 1)
   tubes.rare(tube).pause = duration or nil
   tube.paused_until = duration and context.now + duration * 1000 or tubes.NEVER
@@ -69,18 +77,34 @@ function manage.pause(tube, args, first, last, command)
   return reply.OK
 end
 
+function manage.policy(tube, args, first, last, command)
+  local options = arguments.options(command, args, first, last)
+  if first > last then
+    arguments.refuse_count(command)
+  elseif options.PER and not options.RATE then
+    reply.refuse("ERR PER needs RATE")
+  end
+  policies.set(tube, options.RATE, options.PER or 1000, options.RUNNING, options.MAXLEN)
+  tube.alive = tube.policed == 1 and tubes.USED or tube.alive
+  return reply.OK
+end
+
 -- The jobs vanish at once. The clock then frees their blocks a few at a time.
 function manage.drop(tube)
-  if tube.alive == 0 then
+  if tube.alive ~= tubes.USED then
     return reply.integer(0)
   end
   local count, generation = tubes.jobs(tube), tube.generation
+  local before = tubes.rare(tube)
+  schedules.remove_all(tube)
   for _, part in ipairs(DROPPED_AT_ONCE) do
     redis.call("UNLINK", keys[part](tube.name))
   end
   tubes.reset(tube)
   tube.generation, tube.due = generation + 1, context.now
   tubes.rare(tube).dropping = 1
+  tubes.rare(tube).worker_kept_until = before.worker_kept_until
+  attendance.carry_over(tube, before)
   clock.catch_up(tube)
   return reply.integer(count)
 end

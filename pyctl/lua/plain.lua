@@ -8,13 +8,6 @@ local spec = require("spec")
 
 local plain = {}
 
-local function seconds(milliseconds)
-  if milliseconds % 1000 == 0 then
-    return milliseconds / 1000
-  end
-  return (("%.3f"):format(milliseconds / 1000):gsub("0+$", ""))
-end
-
 -- Plays a reply script (see reply.lua) into the tables that Redis converts.
 local function play(script, tube, bodies)
   local position, body_index, steps = 1, 0, {}
@@ -39,7 +32,6 @@ local function play(script, tube, bodies)
 
   function steps.n() return false end
   function steps.i() return read("I7") end
-  function steps.d() return seconds(read("I7")) end
   function steps.b() return read("I4c0") end
   function steps.s() return redis.status_reply(read("I4c0")) end
   function steps.e() return redis.error_reply(read("I4c0")) end
@@ -47,6 +39,11 @@ local function play(script, tube, bodies)
   function steps.m() return list(2 * read("I2"), value) end
   function steps.w() return redis.error_reply("ERR WATCH needs the module") end
   function steps.J() return steps.j()[1] end
+
+  function steps.p()
+    read("I7I6")
+    return value()
+  end
 
   function steps.x()
     body_index = body_index + 1
@@ -70,7 +67,7 @@ local function play(script, tube, bodies)
       local first, count, skip, ttr, reserves, attempt = read("I7I2I2I6I5I5")
       for id = first, first + count - 1 do
         local body = steps.x():sub(skip + 1)
-        rows[#rows + 1] = { tube, id, lease, body, seconds(ttr), reserves, attempt }
+        rows[#rows + 1] = { tube, id, lease, body, reply.seconds(ttr), reserves, attempt }
       end
     end
     return rows

@@ -84,6 +84,37 @@ function ready.advance(tube, first, count, rank)
   end
 end
 
+-- As runs.from, but the head and tail come too, wherever they lie, and the list is in no order.
+function ready.runs_from(tube, rank, id, most)
+  local has_more = tube.ready > tube.head_count + tube.tail_count
+  local found = has_more and runs.from(keys.ready(tube.name), rank, id, most) or {}
+  if tube.head_count > 0 then
+    found[#found + 1] = { rank_of(tube.head_shape), tube.head_first, tube.head_count }
+  end
+  if tube.tail_count > 0 then
+    found[#found + 1] = { rank_of(tube.tail_shape), tube.tail_first, tube.tail_count }
+  end
+  return found
+end
+
+-- Ids among which is the first of each of up to `most` ranks, and whether those are all the ranks.
+function ready.leaders(tube, most)
+  local ids, rank = {}, 0
+  ids[#ids + 1] = tube.head_count > 0 and tube.head_first or nil
+  ids[#ids + 1] = tube.tail_count > 0 and tube.tail_first or nil
+  if tube.ready == tube.head_count + tube.tail_count then
+    return ids, true
+  end
+  for _ = 0, most do
+    local run = runs.from(keys.ready(tube.name), rank, 0, 1)[1]
+    if not run then
+      return ids, true
+    end
+    rank, ids[#ids + 1] = run[1] + 1, run[2]
+  end
+  return ids, false
+end
+
 local function in_tail(tube, id)
   return id >= tube.tail_first and id < tube.tail_first + tube.tail_count
 end

@@ -13,13 +13,20 @@ local TOKEN_PERIOD = spec.TOKEN_SECONDS * 1e6
 
 local repeats = {}
 
--- The id of the job that holds this unique key, or nil.
-function repeats.holder(tube, key)
+-- Prefixes that keep the two kinds of key apart.
+repeats.UNIQUE, repeats.ORIGIN = "u", "o"
+
+local function claim_on(tube, key)
   local claim = call("HGET", keys.unique(tube.name), key)
   if claim then
-    local id, expiry = struct.unpack(">I7I7", claim)
-    return expiry > context.now and id or nil
+    return struct.unpack(">I7I7", claim)
   end
+end
+
+-- The id of the job that holds this key, or nil.
+function repeats.holder(tube, key)
+  local id, expiry = claim_on(tube, key)
+  return id and expiry > context.now and id or nil
 end
 
 -- Without `lifetime`, the key is held until repeats.release.
@@ -35,6 +42,15 @@ end
 
 function repeats.release(tube, key)
   call("HDEL", keys.unique(tube.name), key)
+end
+
+-- Releases a key that has a lifetime.
+function repeats.release_early(tube, key)
+  local id, expiry = claim_on(tube, key)
+  if id then
+    runs.remove(keys.unique_expiry(tube.name), expiry, id, 1, key)
+    repeats.release(tube, key)
+  end
 end
 
 -- Forgets up to `most` expired keys. Returns when the next one expires.

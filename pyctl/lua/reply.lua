@@ -7,6 +7,8 @@ local reply = {
   NIL = "n",
   -- Bodies travel beside the script, so that they are not copied into it.
   bodies = false,
+  -- The ids of jobs whose end somebody may be waiting for, packed.
+  settled = false,
 }
 
 local function text(kind, value)
@@ -27,28 +29,51 @@ function reply.integer(value)
   return pack(">c1I7", "i", value)
 end
 
--- An integer if the seconds are whole, else a decimal string.
-function reply.duration(milliseconds)
-  return pack(">c1I7", "d", milliseconds)
+-- A duration as a value: an integer if the seconds are whole, else a decimal string.
+function reply.seconds(milliseconds)
+  if not milliseconds then
+    return false
+  elseif milliseconds % 1000 == 0 then
+    return milliseconds / 1000
+  end
+  return (("%.3f"):format(milliseconds / 1000):gsub("0+$", ""))
 end
 
+-- A time as a value.
+function reply.milliseconds(microseconds)
+  return microseconds and math.floor(microseconds / 1000) or false
+end
+
+-- An integer, a string, a list of those, or nil.
 function reply.value(value)
-  if not value then
-    return reply.NIL
+  local kind = type(value)
+  if kind == "number" then
+    return pack(">c1I7", "i", value)
+  elseif kind == "table" then
+    local items = {}
+    for i, item in ipairs(value) do
+      items[i] = reply.value(item)
+    end
+    return reply.array(items)
   end
-  return type(value) == "number" and reply.integer(value) or text("b", value)
+  return value and text("b", value) or reply.NIL
 end
 
 function reply.array(items)
   return pack(">c1I2", "a", #items) .. concat(items)
 end
 
--- `fields` alternates names and replies.
-function reply.map(fields)
-  for i = 1, #fields, 2 do
-    fields[i] = text("b", fields[i])
+-- `items` alternates the replies for names and values.
+function reply.pairs(items)
+  return pack(">c1I2", "m", #items / 2) .. concat(items)
+end
+
+-- `description` alternates names and values, with false for nil.
+function reply.map(description)
+  for i = 1, #description do
+    description[i] = reply.value(description[i])
   end
-  return pack(">c1I2", "m", #fields / 2) .. concat(fields)
+  return reply.pairs(description)
 end
 
 -- An array of consecutive integers.
@@ -105,6 +130,16 @@ end
 -- Asks the module to put the client in line. `watched` counts the tubes that end the command.
 function reply.wait(count, timeout, watched, worker)
   return pack(">c1I2I6I2I4c0", "w", count, timeout, watched, #worker, worker)
+end
+
+-- Asks the module to call again when the job is settled. Failing that, `script` is the reply.
+function reply.park(id, timeout, script)
+  return pack(">c1I7I6", "p", id, timeout) .. script
+end
+
+function reply.settle(id)
+  reply.settled = reply.settled or {}
+  reply.settled[#reply.settled + 1] = pack(">I7", id)
 end
 
 -- Ends the call with an error reply. Raise it before the first write: Redis undoes nothing.

@@ -11,6 +11,10 @@ function runs.add(key, order, first, count, shape)
   end
 end
 
+function runs.remove(key, order, first, count, shape)
+  call("ZREM", key, pack(">I7I7I2c0", order, first, count, shape))
+end
+
 -- Returns order, first id, count and shape, or nothing for no member.
 local function decode(member)
   if member then
@@ -38,12 +42,39 @@ function runs.drain(key, order, most, visit)
   end
 end
 
+-- As runs.drain, but removes up to `most` jobs, and calls `visit` with each id.
+function runs.take(key, order, most, visit)
+  while most > 0 do
+    local found, first, count, shape = runs.peek(key)
+    if not found or found > order then
+      return
+    end
+    local taken = math.min(count, most)
+    call("ZPOPMIN", key)
+    runs.add(key, found, first + taken, count - taken, shape)
+    for id = first, first + taken - 1 do
+      visit(id)
+    end
+    most = most - taken
+  end
+end
+
 -- The member that holds `id` at this order, or nil.
 function runs.find(key, order, id)
   local below = pack(">c1I7I7", "(", order, id + 1)
   local member = call("ZREVRANGEBYLEX", key, below, "-", "LIMIT", "0", "1")[1]
   local found_order, first, count = decode(member)
   return found_order == order and id < first + count and member or nil
+end
+
+-- Up to `most` runs as {order, first id, count}, from the one that holds or follows this place.
+function runs.from(key, order, id, most)
+  local start = "[" .. (runs.find(key, order, id) or pack(">I7I7", order, id))
+  local found = call("ZRANGEBYLEX", key, start, "+", "LIMIT", "0", most)
+  for i, member in ipairs(found) do
+    found[i] = { struct.unpack(">I7I7I2", member) }
+  end
+  return found
 end
 
 -- Takes one job out of its run. Returns its shape, or nil if it is not here.

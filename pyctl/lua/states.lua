@@ -6,6 +6,8 @@ local context = require("context")
 local holds = require("holds")
 local jobs = require("jobs")
 local keys = require("keys")
+local outcomes = require("outcomes")
+local policies = require("policies")
 local ready = require("ready")
 local repeats = require("repeats")
 local reply = require("reply")
@@ -51,6 +53,9 @@ local function lease_out(add, tube, first, count, shape, lease, worker)
   end
   add(tube, key, first, count, context.now + ttr * 1000, shape, lease, worker)
   tube.reserved = tube.reserved + count
+  if tube.policed == 1 then
+    policies.count_reservations(tube, count)
+  end
   return reply.rows(first, stored, skip, ttr, reserves, attempt)
 end
 
@@ -59,13 +64,17 @@ local function new_lease()
 end
 
 function states.has_work(tube)
-  return tube.ready > 0 and tube.paused_until <= context.now
+  return tube.ready > 0
+    and tube.paused_until <= context.now
+    and tube.expiring == 0
+    and (tube.policed == 0 or policies.allowance(tube, 1) > 0)
 end
 
 -- Leases up to `most` jobs of a rank below `rank_limit`, whose bodies fit in `room` KiB. With
 -- `oversize`, the first job is taken whatever its size. Returns the reply.
 function states.reserve(tube, most, worker, rank_limit, room, oversize)
   local lease, rows, parts, taken = new_lease(), { "" }, 0, 0
+  most = tube.policed == 0 and most or policies.allowance(tube, most)
   while taken < most and tube.ready > 0 do
     local first, count, shape = ready.next(tube)
     local rank, weight = struct_unpack(RANK_AND_WEIGHT, shape)
@@ -89,6 +98,7 @@ end
 -- and how many they are.
 function states.reserve_each(tube, most, worker)
   local first, count, shape = ready.next(tube)
+  most = tube.policed == 0 and most or policies.allowance(tube, most)
   count = count < most and count or most
   ready.advance(tube, first, count, (struct_unpack(RANK_AND_WEIGHT, shape)))
   local ending = context.new_leases(count)
@@ -104,23 +114,38 @@ function states.holding(tube, id, lease)
   return hold and hold.lease == lease and hold.deadline > context.now and hold or nil
 end
 
-local function erase(tube, key, first, count, shape, also)
+local function has_extras(shape)
+  return shape:byte(-1) == 1
+end
+
+local function erase_extras(tube, key, job, outcome)
+  if job.unique then
+    repeats.release(tube, repeats.UNIQUE .. job.unique)
+  end
+  if job.failures > 0 then
+    redis.call("HDEL", key, keys.failure(job.id))
+  end
+  if job.expires then
+    runs.cut(keys.expiry(tube.name), jobs.expiry(job), job.id)
+  end
+  if job.keep then
+    outcomes.keep(tube, job, outcome)
+  end
+end
+
+local function erase(tube, key, first, count, shape, outcome, also)
   local weight, extras = struct_unpack(">I3B", shape, #shape - 3)
   for id = first, extras == 1 and first + count - 1 or 0 do
-    local job = jobs.load(tube, id)
-    if job.unique then
-      repeats.release(tube, job.unique)
-    end
-    redis.call("HDEL", key, keys.failure(id))
+    erase_extras(tube, key, jobs.load(tube, id), outcome)
   end
   jobs.erase(key, first, count, weight, also)
-  tube.deleted = tube.deleted + count
   blocks.tidy(tube, first)
 end
 
-function states.finish(tube, hold, id, count)
-  tube.reserved = tube.reserved - count
-  erase(tube, hold.key, id, count, hold.shape, holds.trim(hold, id, count))
+function states.finish(tube, hold, id, count, outcome)
+  tube.reserved, tube.deleted = tube.reserved - count, tube.deleted + count
+  local field = holds.trim(hold, id, count)
+  erase(tube, hold.key, id, count, hold.shape, outcome or outcomes.DONE, field)
 end
 
 -- Finishes jobs under a lease each, if all lie in one block and are held alike and alone, as those
@@ -160,11 +185,31 @@ function states.touch(tube, hold, id, count)
   holds.add(tube, hold.key, id, count, deadline, hold.shape, hold.lease, hold.worker)
 end
 
--- Takes back a reservation that never reached its client, leaving no trace on the jobs.
+function states.note_progress(tube, hold, id, text)
+  local job = jobs.load(tube, id)
+  job.progress = text
+  holds.trim(hold, id, 1)
+  holds.add(tube, hold.key, id, 1, hold.deadline, jobs.save(tube, job), hold.lease, hold.worker)
+end
+
+function states.expire_at(tube, time, first, count)
+  runs.add(keys.expiry(tube.name), time, first, count, "")
+  tubes.rare(tube).timed_jobs = 1
+  tubes.wake_by(tube, time)
+end
+
+-- Takes back a reservation whose jobs were never started, leaving no trace on them.
 function states.unreserve(tube, hold, id, count)
   holds.cut(hold, id, count)
   tube.reserved = tube.reserved - count
   ready.add(tube, id, count, hold.shape)
+  for each = id, has_extras(hold.shape) and id + count - 1 or 0 do
+    local expiry = jobs.expiry(jobs.load(tube, each))
+    -- The clock passed over it while it was held.
+    if expiry and expiry <= context.now then
+      states.expire_at(tube, expiry, each, 1)
+    end
+  end
 end
 
 local function load_unheld(tube, id)
@@ -182,14 +227,25 @@ end
 
 -- `delay` is in milliseconds.
 function states.requeue(tube, job, delay)
-  job.buried, job.due = false, delay > 0 and context.now + delay * 1000 or 0
+  job.buried, job.progress = false, false
+  job.due = delay > 0 and context.now + delay * 1000 or 0
   states.enqueue(tube, job.id, 1, jobs.save(tube, job), jobs.rank(job), job.due)
 end
 
-function states.bury(tube, job)
-  job.buried, job.due, job.buries = tubes.count(tube, "buries", 1), 0, job.buries + 1
+-- As states.bury, without counting a burial on the job.
+function states.set_buried(tube, job)
+  local rare = tubes.rare(tube)
+  rare.last_burial, rare.buried = math.max(context.now, rare.last_burial + 1), rare.buried + 1
+  job.buried, job.due = rare.last_burial, 0
   runs.add(keys.buried(tube.name), job.buried, job.id, 1, jobs.save(tube, job))
-  tubes.count(tube, "buried", 1)
+end
+
+function states.bury(tube, job)
+  job.buries = job.buries + 1
+  states.set_buried(tube, job)
+  if job.keep then
+    reply.settle(job.id)
+  end
 end
 
 -- Charges an attempt. Returns whether the job may run again.
@@ -200,6 +256,7 @@ end
 
 local function record_failure(tube, job, hold, failure)
   failure.at, failure.attempt, failure.worker = context.now, job.attempt, hold.worker
+  job.failures = job.failures + 1
   jobs.record_failure(tube, job, failure)
   tubes.count(tube, "failures", 1)
 end
@@ -211,17 +268,29 @@ local function backoff(job)
   return math.ceil(full * (1 - math.random() / 4))
 end
 
--- Returns the job's new state.
-function states.fail(tube, hold, id, failure)
+-- Returns the job's new state. `delay` replaces the backoff, and with `final` there is no retry.
+function states.fail(tube, hold, id, failure, delay, final)
   local job = states.unhold(tube, hold, id)
   record_failure(tube, job, hold, failure)
-  if charge(job) then
-    job.delay = backoff(job)
+  if charge(job) and not final then
+    job.delay = delay or backoff(job)
     states.requeue(tube, job, job.delay)
     return "delayed"
   end
   states.bury(tube, job)
   return "buried"
+end
+
+-- Charges an attempt for a lease that its holder did not end.
+local function reclaim(tube, job, hold, exception, message)
+  if job.retries then
+    record_failure(tube, job, hold, { exception = exception, error = message })
+  end
+  if charge(job) or not job.retries then
+    states.requeue(tube, job, 0)
+  else
+    states.bury(tube, job)
+  end
 end
 
 -- Takes back the first `count` jobs of a hold whose deadline has passed.
@@ -230,17 +299,24 @@ function states.lapse(tube, hold, count)
   for id = hold.first, hold.first + count - 1 do
     local job = load_unheld(tube, id)
     job.timeouts = job.timeouts + 1
-    if job.retries then
-      local failure = { exception = "LeaseExpired", error = "the job outlasted its TTR" }
-      record_failure(tube, job, hold, failure)
-    end
-    if charge(job) or not job.retries then
-      states.requeue(tube, job, 0)
-    else
-      states.bury(tube, job)
-    end
+    reclaim(tube, job, hold, "LeaseExpired", "the job outlasted its TTR")
   end
   tubes.count(tube, "timeouts", count)
+end
+
+-- Takes back the first `count` jobs of a hold whose worker is gone. A job's first loss is free:
+-- another job may have been the cause.
+function states.lose(tube, hold, count, loss)
+  holds.cut(hold, hold.first, count)
+  for id = hold.first, hold.first + count - 1 do
+    local job = load_unheld(tube, id)
+    job.losses = job.losses + 1
+    if job.losses == 1 then
+      states.requeue(tube, job, 0)
+    else
+      reclaim(tube, job, hold, loss.exception, loss.error)
+    end
+  end
 end
 
 -- The set and order under which the job was last set aside, if it was. A delayed job may have
@@ -282,16 +358,43 @@ function states.reserve_job(tube, job, worker)
   return shape and reply.job(lease, lease_out(holds.add, tube, job.id, 1, shape, lease, worker))
 end
 
-function states.delete(tube, job)
+-- Removes a job that nobody holds or, with `even_held`, any. Returns whether it did.
+function states.discard(tube, job, even_held)
   local shape = withdraw(tube, job)
   if shape then
-    erase(tube, blocks.key(tube, job.id), job.id, 1, shape)
+    tube.deleted = tube.deleted + 1
+    erase(tube, blocks.key(tube, job.id), job.id, 1, shape, outcomes.CANCELLED)
+  elseif even_held then
+    states.finish(tube, holds.find(tube, job.id), job.id, 1, outcomes.CANCELLED)
+  else
+    return false
   end
-  return shape ~= nil
+  tubes.count(tube, "discarded", 1)
+  return true
+end
+
+-- Looks at up to `most` jobs whose time to start is up. Returns when the next one's is. While some
+-- are left the tube hands out nothing, since its next job may be one of them.
+function states.expire(tube, most)
+  if tubes.rare(tube).timed_jobs == 0 then
+    return tubes.NEVER
+  end
+  local index = keys.expiry(tube.name)
+  runs.take(index, context.now, most, function(id)
+    local job = jobs.load(tube, id)
+    local shape = job and job.reserves == 0 and not job.buried and withdraw(tube, job)
+    if shape then
+      erase(tube, blocks.key(tube, id), id, 1, shape, outcomes.EXPIRED)
+      tubes.count(tube, "expirations", 1)
+    end
+  end)
+  local due = runs.peek(index) or tubes.NEVER
+  tube.expiring = due <= context.now and 1 or 0
+  return due
 end
 
 local function revive(tube, job)
-  job.kicks, job.attempt = job.kicks + 1, 1
+  job.kicks, job.attempt, job.retried = job.kicks + 1, 1, context.now
   states.requeue(tube, job, 0)
 end
 
@@ -305,17 +408,10 @@ end
 
 -- Kicks the first `count` jobs of the buried or delayed set, which has that many.
 function states.kick(tube, state, count)
-  local key = keys[state](tube.name)
   tubes.count(tube, state, -count)
-  while count > 0 do
-    local order, first, length, shape = runs.pop(key)
-    local kicked = math.min(length, count)
-    runs.add(key, order, first + kicked, length - kicked, shape)
-    for id = first, first + kicked - 1 do
-      revive(tube, jobs.load(tube, id))
-    end
-    count = count - kicked
-  end
+  runs.take(keys[state](tube.name), tubes.NEVER, count, function(id)
+    revive(tube, jobs.load(tube, id))
+  end)
 end
 
 return states

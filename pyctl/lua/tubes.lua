@@ -7,7 +7,7 @@ local spec = require("spec")
 
 local call, pack = redis.call, struct.pack
 
-local NUMBERS = ">BBI4I2I7I7I4I5I5I5I7I7I7I7I7I7I7I7I2I7I2"
+local NUMBERS = ">BBBBI4I2I7I7I4I5I5I5I7I7I7I7I7I7I7I7I2I7I2"
 -- The numbers, the shapes of head and tail, and the run. The rare counters follow.
 local LAYOUT = NUMBERS .. "c26c26c8"
 local BLANK = string.rep("\0", struct.size(LAYOUT))
@@ -18,10 +18,14 @@ local MOST_CACHED = 64
 -- In place of a cached header that must be decoded afresh.
 local STALE = true
 
-local tubes = { NEVER = 2 ^ 53, STALE = STALE }
+-- Values of `alive` other than 0. A tube that was never used is listed only while it is attended.
+local USED, ATTENDED = 1, 2
+
+local tubes = { NEVER = 2 ^ 53, STALE = STALE, USED = USED, ATTENDED = ATTENDED }
 
 local function encode(tube)
-  return pack(NUMBERS, FORMAT_VERSION, tube.alive, tube.generation, tube.lap,
+  return pack(NUMBERS, FORMAT_VERSION, tube.alive, tube.policed, tube.expiring,
+    tube.generation, tube.lap,
     tube.block, tube.next_id, tube.block_bytes,
     tube.ready, tube.urgent, tube.reserved, tube.total, tube.deleted,
     tube.due, tube.paused_until, tube.tokens_due, tube.indexed_block, tube.indexed_due,
@@ -31,7 +35,7 @@ end
 
 local function decode(tube, header)
   local _
-  _, tube.alive, tube.generation, tube.lap,
+  _, tube.alive, tube.policed, tube.expiring, tube.generation, tube.lap,
     tube.block, tube.next_id, tube.block_bytes,
     tube.ready, tube.urgent, tube.reserved, tube.total, tube.deleted,
     tube.due, tube.paused_until, tube.tokens_due, tube.indexed_block, tube.indexed_due,
@@ -113,19 +117,23 @@ function tubes.wake_by(tube, time)
   end
 end
 
-function tubes.create(tube)
-  call("ZADD", keys.registry(keys.slot(tube.name)), "0", tube.name)
-  tube.alive = 1
+-- A header outlasts its tube, unlisted, while the clock has something to free.
+local function is_needed(tube)
+  local rare = tubes.rare(tube)
+  return rare.dropping == 1 or rare.worker_kept_until > 0
 end
 
 -- `before` is the header as it was opened. With `always`, writes even if nothing changed.
 function tubes.save(tube, before, always)
-  if tube.alive == 0 and tubes.rare(tube).dropping == 0 then
+  if tube.alive == 0 and not is_needed(tube) then
     if before then
       call("DEL", tube.key)
       call("ZREM", keys.registry(keys.slot(tube.name)), tube.name)
     end
     return
+  end
+  if not before then
+    call("ZADD", keys.registry(keys.slot(tube.name)), "0", tube.name)
   end
   if tube.rare then
     tube.rest, tube.rare = cmsgpack.pack(setmetatable(tube.rare, nil)), false

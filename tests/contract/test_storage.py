@@ -15,7 +15,7 @@ from tests.support.jobs import (
 from tests.support.servers import Server, wait_until
 
 DURABLE = "--appendonly", "yes", "--appendfsync", "always"
-TICKING = {"age", "time-left", "time-left-ms", "pause-time-left"}
+TICKING = {"age", "oldest-ready-age-ms", "time-left", "time-left-ms", "pause-time-left"}
 
 
 def populate(server):

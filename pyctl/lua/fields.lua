@@ -1,0 +1,131 @@
+-- What can be told of a job, by name. Whatever needs a look-up is fetched once, and only if asked.
+
+local context = require("context")
+local holds = require("holds")
+local jobs = require("jobs")
+local reply = require("reply")
+local states = require("states")
+
+local floor, max = math.floor, math.max
+local seconds, milliseconds = reply.seconds, reply.milliseconds
+
+local NOT_HELD = {}
+
+-- `names` are the fields of STATSJOB, in order. `read` has these and the two of the body.
+local fields = { names = {}, read = {} }
+
+local function define(name, read)
+  fields.names[#fields.names + 1], fields.read[name] = name, read
+end
+
+local function state(tube, job)
+  job.state = job.state or states.of(tube, job)
+  return job.state
+end
+
+local function hold(tube, job)
+  job.hold = job.hold or state(tube, job) == "reserved" and holds.find(tube, job.id) or NOT_HELD
+  return job.hold
+end
+
+local function failure(tube, job)
+  job.failure = job.failure or jobs.last_failure(tube, job)
+  return job.failure
+end
+
+local function time_left(tube, job)
+  local ends = state(tube, job) == "delayed" and jobs.due(job) or hold(tube, job).deadline or 0
+  return max(ends - context.now, 0)
+end
+
+local function nonempty(text)
+  return text ~= "" and text or nil
+end
+
+local function stored(key, convert)
+  return function(_, job)
+    return (convert and convert(job[key]) or job[key]) or nil
+  end
+end
+
+local function of_failure(key)
+  return function(tube, job)
+    return failure(tube, job)[key]
+  end
+end
+
+-- The name in a task's envelope, which is quickest to find if it comes first.
+local function task(tube, job)
+  local opening = jobs.opening(tube, job)
+  local name = opening:match('^%s*{%s*"task"%s*:%s*"([^"\\]*)"')
+  if name or not opening:find("^%s*{") or not opening:find('"task"', 1, true) then
+    return name
+  end
+  local is_json, envelope = pcall(cjson.decode, opening)
+  return is_json and type(envelope.task) == "string" and envelope.task or nil
+end
+
+define("id", stored("id"))
+define("tube", function(tube) return tube.name end)
+define("state", state)
+define("pri", stored("priority"))
+define("age", function(_, job) return floor(max(context.now - job.created, 0) / 1e6) end)
+define("delay", stored("delay", seconds))
+define("ttr", stored("ttr", seconds))
+define("time-left", function(tube, job) return floor(time_left(tube, job) / 1e6) end)
+define("file", function() return 0 end)
+define("reserves", function(tube, job)
+  return job.reserves + (state(tube, job) == "reserved" and 1 or 0)
+end)
+define("timeouts", stored("timeouts"))
+define("releases", stored("releases"))
+define("buries", stored("buries"))
+define("kicks", stored("kicks"))
+define("created-at-ms", stored("created", milliseconds))
+define("time-left-ms", function(tube, job) return milliseconds(time_left(tube, job)) end)
+define("attempt", stored("attempt"))
+define("retries", stored("retries"))
+define("backoff", stored("backoff", seconds))
+define("unique", stored("unique"))
+define("worker", function(tube, job) return nonempty(hold(tube, job).worker) end)
+define("failures", stored("failures"))
+define("exception", of_failure("exception"))
+define("error", of_failure("error"))
+define("backtrace", of_failure("backtrace"))
+define("failed-at-ms", function(tube, job) return milliseconds(failure(tube, job).at) or nil end)
+define("failed-attempt", of_failure("attempt"))
+define("failed-worker", function(tube, job) return nonempty(failure(tube, job).worker) end)
+define("ref", function(_, job) return jobs.ref(job) end)
+define("size", jobs.size)
+define("task", task)
+define("progress", stored("progress"))
+define("keep", stored("keep", seconds))
+define("losses", stored("losses"))
+define("expires-at-ms", function(_, job) return milliseconds(jobs.expiry(job)) or nil end)
+define("buried-at-ms", function(tube, job)
+  return job.buried and state(tube, job) == "buried" and milliseconds(job.buried) or nil
+end)
+define("retried-at-ms", stored("retried", milliseconds))
+
+fields.read.body = jobs.body
+
+function fields.read.preview(tube, job)
+  return jobs.opening(tube, job):sub(1, jobs.PREVIEW)
+end
+
+local labels = {}
+for name in pairs(fields.read) do
+  labels[name] = reply.value(name)
+end
+
+-- The reply that maps these names to the job's values.
+function fields.reply(tube, job, names)
+  local items, read, value = {}, fields.read, reply.value
+  for i, name in ipairs(names) do
+    local encode = name == "body" and job.weight > 0 and reply.body or value
+    items[2 * i - 1], items[2 * i] = labels[name], encode(read[name](tube, job))
+  end
+  return reply.pairs(items)
+end
+
+return fields

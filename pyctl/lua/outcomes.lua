@@ -1,0 +1,48 @@
+-- How jobs that were put with KEEP ended. An outcome takes the job's place in its block.
+
+local blocks = require("blocks")
+local context = require("context")
+local keys = require("keys")
+local reply = require("reply")
+local runs = require("runs")
+local tubes = require("tubes")
+
+local call = redis.call
+
+-- An outcome is one of these letters. A result follows RETURNED.
+local outcomes = { DONE = "d", RETURNED = "r", CANCELLED = "c", EXPIRED = "e" }
+local STATES = { d = "done", r = "done", c = "cancelled", e = "expired" }
+
+function outcomes.keep(tube, job, outcome)
+  local expiry = context.now + job.keep * 1000
+  call("HSET", blocks.key(tube, job.id), keys.outcome(job.id), outcome)
+  runs.add(keys.outcome_expiry(tube.name), expiry, job.id, 1, "")
+  tubes.count(tube, "outcomes", 1)
+  tubes.wake_by(tube, expiry)
+  reply.settle(job.id)
+end
+
+-- The state and result of a job that has ended, or nil.
+function outcomes.find(tube, id)
+  local outcome = call("HGET", blocks.key(tube, id), keys.outcome(id))
+  if outcome then
+    local letter = outcome:sub(1, 1)
+    return STATES[letter], letter == outcomes.RETURNED and outcome:sub(2)
+  end
+end
+
+-- Forgets up to `most` outcomes whose time is up. Returns when the next one's is.
+function outcomes.expire(tube, most)
+  if tubes.rare(tube).outcomes == 0 then
+    return tubes.NEVER
+  end
+  local index = keys.outcome_expiry(tube.name)
+  runs.drain(index, context.now, most, function(_, id)
+    call("HDEL", blocks.key(tube, id), keys.outcome(id))
+    tubes.count(tube, "outcomes", -1)
+    blocks.tidy(tube, id)
+  end)
+  return runs.peek(index) or tubes.NEVER
+end
+
+return outcomes

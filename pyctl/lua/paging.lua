@@ -1,0 +1,132 @@
+-- Pages of a tube's jobs. A cursor is the order and id of the last place seen, so a job that stays
+-- as it is comes exactly once, whatever happens to the others.
+
+local blocks = require("blocks")
+local holds = require("holds")
+local jobs = require("jobs")
+local keys = require("keys")
+local ready = require("ready")
+local reply = require("reply")
+local runs = require("runs")
+
+local min, max = math.min, math.max
+
+local SIZE = keys.BLOCK_SIZE
+local MOST_BLOCKS, MOST_HELD_BLOCKS, LEAST_FETCHED = 4, 500, 128
+
+local paging = {}
+
+local function cursor_at(order, id)
+  return ("%d-%d"):format(order, id)
+end
+
+-- The cursor that goes on after this job of a page.
+function paging.cursor(job)
+  return cursor_at(job.order, job.id)
+end
+
+-- The order and id of the first place after the cursor.
+local function start_of(cursor)
+  if not cursor then
+    return 0, 0
+  end
+  local order, id = cursor:match("^(%d+)%-(%d+)$")
+  order, id = tonumber(order), tonumber(id)
+  if not order or order >= 2 ^ 53 or id >= 2 ^ 53 then
+    reply.refuse("ERR " .. reply.quote(cursor) .. " is not a cursor")
+  end
+  return order, id + 1
+end
+
+-- Adds the jobs that exist among `count` ids of one block, until the page has `most`.
+local function add(tube, page, most, first, count, order, state, hold)
+  local records = jobs.fetch(blocks.key(tube, first), first, count, 0)
+  for i = 1, count do
+    if records[i] and #page < most then
+      local job = jobs.decode(first + i - 1, records[i])
+      job.order, job.state, job.hold = order, state, hold
+      page[#page + 1] = job
+    end
+  end
+end
+
+local function precedes(run, other)
+  return run[1] < other[1] or run[1] == other[1] and run[2] < other[2]
+end
+
+local function add_queued(tube, page, most, state, order, id)
+  local found
+  if state == "ready" then
+    found = ready.runs_from(tube, order, id, most)
+    table.sort(found, precedes)
+  else
+    found = runs.from(keys[state](tube.name), order, id, most)
+  end
+  for _, run in ipairs(found) do
+    local first = run[1] == order and max(run[2], id) or run[2]
+    local count = min(run[2] + run[3] - first, most - #page)
+    if run[1] >= order and count > 0 then
+      add(tube, page, most, first, count, run[1], state)
+    end
+  end
+end
+
+local function add_stored(tube, page, most, block, id)
+  local first, limit = max(id, block * SIZE), (block + 1) * SIZE
+  limit = block == tube.block and tube.next_id or limit
+  while first < limit and #page < most do
+    local count = min(limit - first, max(most - #page, LEAST_FETCHED))
+    add(tube, page, most, first, count, 0)
+    first = first + count
+  end
+end
+
+local function add_held(tube, page, most, block, id)
+  for _, hold in ipairs(holds.in_block(tube, block)) do
+    local first = max(hold.first, id)
+    local count = min(hold.first + hold.count - first, most - #page)
+    if count > 0 then
+      add(tube, page, most, first, count, 0, "reserved", hold)
+    end
+  end
+end
+
+local function held_blocks_from(tube, number)
+  local held, later = holds.blocks(tube, MOST_HELD_BLOCKS), {}
+  for _, block in ipairs(held or later) do
+    later[#later + 1] = block >= number and block or nil
+  end
+  table.sort(later)
+  return held and later
+end
+
+-- Returns a cursor if it stopped early because it had looked at enough blocks.
+local function add_by_id(tube, page, most, state, id)
+  local number = blocks.number(id)
+  local found = state == "reserved" and held_blocks_from(tube, number)
+    or blocks.from(tube, number, MOST_BLOCKS + 1)
+  local add_block = state == "reserved" and add_held or add_stored
+  for i, block in ipairs(found) do
+    if #page == most then
+      return nil
+    elseif i > MOST_BLOCKS then
+      return cursor_at(0, block * SIZE - 1)
+    end
+    add_block(tube, page, most, block, id)
+  end
+end
+
+-- Up to `most` jobs after the cursor, if any, and the next cursor, or nil at the end. `state` is
+-- one of the four, or "all".
+function paging.page(tube, state, cursor, most)
+  local page, order, id = {}, start_of(cursor)
+  local onward
+  if state == "all" or state == "reserved" then
+    onward = add_by_id(tube, page, most, state, id)
+  else
+    add_queued(tube, page, most, state, order, id)
+  end
+  return page, #page == most and paging.cursor(page[most]) or onward
+end
+
+return paging

@@ -1,0 +1,102 @@
+-- The commands on schedules.
+
+local arguments = require("arguments")
+local produce = require("produce")
+local reply = require("reply")
+local schedules = require("schedules")
+local spec = require("spec")
+local store = require("store")
+
+local TERMS = { "PRIORITY", "TTR", "RETRIES", "BACKOFF", "EXPIRES", "KEEP" }
+local PAGE = 50
+
+local planning = {}
+
+local function terms_of(options)
+  local terms = {}
+  for _, keyword in ipairs(TERMS) do
+    terms[keyword] = options[keyword]
+  end
+  return terms
+end
+
+local function read_times(args, first, last)
+  arguments.check_batch(last - first + 1, "times", spec.MAX_SCHEDULE_TIMES)
+  local times = {}
+  for i = 1, last - first + 1 do
+    times[i] = arguments.seconds(args[first + i - 1], "a time")
+    if i > 1 and times[i] <= times[i - 1] then
+      reply.refuse("ERR times must ascend, and " .. reply.quote(args[first + i - 1]) .. " does not")
+    end
+  end
+  return times
+end
+
+local function read_name(word)
+  return arguments.label(word, "the name")
+end
+
+function planning.schedule(tube, args, first, last, command)
+  local name, body = read_name(args[first]), arguments.schedule_body(args[first + 1], "the body")
+  local options = arguments.options(command, args, first + 2, last)
+  if (options.EVERY == nil) == (options.CRON == nil) then
+    reply.refuse("ERR a schedule has either EVERY or CRON")
+  elseif options.EVERY and (options.ZONE or options.TIMES) then
+    reply.refuse("ERR ZONE and TIMES need CRON")
+  end
+  local times = read_times(args, options.TIMES or last + 1, last)
+  store.check_server(#body)
+  schedules.define(tube, {
+    name = name,
+    body = body,
+    every = options.EVERY,
+    cron = options.CRON,
+    zone = options.CRON and (options.ZONE or "UTC"),
+    overlap = options.OVERLAP,
+    source = options.SOURCE,
+    terms = terms_of(options),
+  }, times)
+  return reply.OK
+end
+
+function planning.extendschedule(tube, args, first, last)
+  local times = read_times(args, first + 3, last)
+  local schedule = schedules.load(tube, read_name(args[first]))
+  if not schedule or schedule.cron ~= args[first + 1] or schedule.zone ~= args[first + 2] then
+    return reply.integer(0)
+  end
+  return reply.integer(schedules.extend(tube, schedule, times))
+end
+
+function planning.unschedule(tube, args, first)
+  return reply.integer(schedules.remove(tube, read_name(args[first])))
+end
+
+function planning.runschedule(tube, args, first, last, command)
+  local token = arguments.options(command, args, first + 1, last).TOKEN
+  local schedule = schedules.load(tube, read_name(args[first]))
+    or reply.refuse("NOTFOUND no schedule " .. reply.quote(args[first]) .. " in this tube")
+  local options, total = terms_of(schedule.terms), tube.total
+  options.TOKEN = token
+  local id = produce.once(tube, options, { schedule.body }, 1, 1)
+  if tube.total > total then
+    schedules.note_run(schedule, id)
+    schedules.save(tube, schedule)
+  end
+  return reply.integer(id)
+end
+
+function planning.listschedules(tube, args, first, last, command)
+  local page, bytes = {}, 0
+  local after = arguments.options(command, args, first, last).AFTER
+  for i, name in ipairs(schedules.names(tube, after, PAGE)) do
+    page[i] = reply.map(schedules.describe(tube, schedules.load(tube, name)))
+    bytes = bytes + #page[i]
+    if bytes > spec.REPLY_BUDGET / 4 then
+      break
+    end
+  end
+  return reply.array(page)
+end
+
+return planning
