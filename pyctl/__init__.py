@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pyctl.client.aio import AsyncClient
     from pyctl.client.sync import Client
     from pyctl.core.errors import (
         AccessError,
@@ -40,7 +41,7 @@ else:
 
     def __getattr__(name: str) -> object:
         if name in __all__:
-            for home in ("core.errors", "core.models", "client.sync"):
+            for home in ("core.errors", "core.models", "client.sync", "client.aio"):
                 if hasattr(module := import_module(f"pyctl.{home}"), name):
                     return getattr(module, name)
         raise AttributeError(f"module 'pyctl' has no attribute {name!r}")
@@ -48,6 +49,7 @@ else:
 
 __all__ = [
     "AccessError",
+    "AsyncClient",
     "Claim",
     "Client",
     "ClusterError",

@@ -1,4 +1,4 @@
-"""Blocking connections. redis-py connects and logs in; after that, bytes go straight to hiredis."""
+"""Blocking connections."""
 
 import os
 import select
@@ -8,26 +8,25 @@ from typing import Any
 import hiredis
 import redis
 
-from pyctl.core.errors import AccessError, Error, reply_error
+from pyctl.client.login import INCOMPLETE, connecting, new_reader
 from pyctl.core.steps import Exchange, LinkError
-from pyctl.core.url import Address, Url
+from pyctl.core.url import Url
 
 READ_BYTES = 64 * 1024
 # A timeout covers one whole write, so a large body goes in pieces.
 WRITE_BYTES = 256 * 1024
 
-_INCOMPLETE = object()
-
 
 class Link:
     """One connection, used by one thread at a time."""
 
-    def __init__(self, url: Url, address: Address, sentinel: bool) -> None:
+    def __init__(self, url: Url, step: Exchange) -> None:
         self.pid = os.getpid()
-        self._connection = _connect(url, address, sentinel)
+        with connecting(redis, url, step) as self._connection:
+            self._connection.connect()
         self._socket: socket.socket = self._connection._sock
         self._timeout = url.socket_timeout
-        self._reader = hiredis.Reader(replyError=reply_error, notEnoughData=_INCOMPLETE)
+        self._reader = new_reader()
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
 
@@ -52,7 +51,7 @@ class Link:
             self._socket.sendall(payload[start : start + WRITE_BYTES])
 
     def _read(self) -> Any:
-        while (reply := self._reader.gets()) is _INCOMPLETE:
+        while (reply := self._reader.gets()) is INCOMPLETE:
             data = self._socket.recv(READ_BYTES)
             if not data:
                 raise ConnectionResetError("the connection was closed")
@@ -62,57 +61,3 @@ class Link:
     def close(self) -> None:
         # In a forked child, redis-py leaves the parent's end of the connection alone.
         self._connection.disconnect()
-
-
-def _connect(url: Url, address: Address, sentinel: bool) -> Any:
-    kind: Any = redis.SSLConnection if url.tls else redis.Connection
-    if not address.port:
-        kind = redis.UnixDomainSocketConnection
-    connection = kind(**url.options_for(address, sentinel), driver_info=None)
-    try:
-        connection.connect()
-    except redis.AuthenticationError as error:
-        code = error.status_code if error.status_code in AccessError.codes else "WRONGPASS"
-        raise AccessError(f"{code} {address} refused the login: {error}") from None
-    except redis.ResponseError as error:
-        raise _refusal(error) from None
-    except (redis.RedisError, OSError) as error:
-        raise LinkError(address, error.__cause__ or error, sent=False) from None
-    return connection
-
-
-def _refusal(error: redis.ResponseError) -> Error:
-    code = error.status_code or "ERR"
-    return reply_error(f"{code} {str(error).removeprefix(f'{code} ')}")
-
-
-class Pool:
-    """Idle links. Taking and giving are single list operations, so there is no lock to fork."""
-
-    def __init__(self, url: Url) -> None:
-        self._url = url
-        self._idle: dict[Address, list[Link]] = {}
-
-    def take(self, address: Address, sentinel: bool) -> Link:
-        while link := self._pop(address):
-            if link.is_usable():
-                return link
-            link.close()
-        return Link(self._url, address, sentinel)
-
-    def give(self, address: Address, link: Link) -> None:
-        self._idle.setdefault(address, []).append(link)
-
-    def hang_up(self, address: Address) -> None:
-        while link := self._pop(address):
-            link.close()
-
-    def close(self) -> None:
-        for address in self._idle.copy():
-            self.hang_up(address)
-
-    def _pop(self, address: Address) -> Link | None:
-        try:
-            return self._idle[address].pop()
-        except LookupError:
-            return None

@@ -6,7 +6,8 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from pyctl import plans
 from pyctl.client.base import BaseClient, as_method
-from pyctl.client.links import Link, Pool
+from pyctl.client.links import Link
+from pyctl.client.pool import Pool
 from pyctl.core.calls import Call, Plan, resume
 from pyctl.core.errors import Error
 from pyctl.core.steps import Exchange, LinkError, Sleep, Step, Wire
@@ -27,7 +28,7 @@ class Client(BaseClient):
     """A queue on one server, a cluster or behind Sentinel. Threads and forks may share it."""
 
     def _set_up(self) -> None:
-        self._pool = Pool(self.url)
+        self._pool = Pool[Link]()
 
     put = _blocking(plans.put)
     put_unique = _blocking(plans.put_unique)
@@ -122,31 +123,18 @@ class Client(BaseClient):
             result: T = end.value
             return result
         finally:
-            for address, link in held.items():
-                self._pool.give(address, link)
+            self._pool.give_back(held)
 
     def _perform(self, step: Step, held: dict[Address, Link]) -> list[Any]:
+        if isinstance(step, Exchange):
+            link = held[step.address] = self._pool.take(step, held) or Link(self.url, step)
+            try:
+                return link.exchange(step)
+            except BaseException as failure:
+                self._pool.discard(step.address, held, failure)
+                raise
         if isinstance(step, Sleep):
             time.sleep(step.seconds)
-            return []
-        link = held.pop(step.address, None)
-        if link and not (isinstance(step, Exchange) and step.same_connection):
-            self._pool.give(step.address, link)
-            link = None
-        if not isinstance(step, Exchange):
-            self._pool.hang_up(step.address)
-            return []
-        if link is None:
-            if step.same_connection:
-                raise LinkError(step.address, "the connection was closed", sent=True)
-            link = self._pool.take(step.address, step.sentinel)
-        try:
-            replies = link.exchange(step)
-        except BaseException as failure:
-            # A reply may still come, and the next command would take it for its own.
-            link.close()
-            if isinstance(failure, LinkError):
-                self._pool.hang_up(step.address)
-            raise
-        held[step.address] = link
-        return replies
+        else:
+            self._pool.hang_up(step.address, held)
+        return []

@@ -32,11 +32,19 @@ class Call:
     """It has the TOKEN or ORIGIN without which the command must not be sent twice."""
     is_ordered: bool = False
     """It must run after the calls to its tube that were made before it."""
+    is_beside_put: bool = False
+    may_merge: bool = False
+    """It may share a command with calls that have the same verb, tube and `args`."""
+    may_block: bool = True
+    waiter: Any = None
+    """For the driver: who wants the outcome."""
 
     outcome: Any = None
     """The reply or the exception."""
     doubt: Exception | None = None
     """The latest failure after which the command may have taken effect."""
+    echo: Any = None
+    """The reply to a repeat, if `outcome` says that it cannot be trusted."""
     deadline: float = 0
     wait_until: float = 0
     answer_due: float = 0
@@ -48,7 +56,7 @@ class Call:
     failures: int = 0
 
     def __init__(
-        self, verb: str, tubes: Sequence[str], args: Sequence[Word] = (), items: Sequence[Word] = ()
+        self, verb: str, tubes: Sequence[str], args: Sequence[Word] = (), items: Sequence[Any] = ()
     ) -> None:
         self.verb = verb
         self.tubes = tubes
@@ -62,6 +70,10 @@ class Call:
             raise ValueError(f"The timeout must be 0 or more seconds, not {timeout}.")
         self.wait = float("inf") if timeout is None else timeout
         return self
+
+    def give_up(self) -> None:
+        """Let the attempt under way be the last."""
+        self.wait, self.wait_until, self.deadline = 0, 0, -1
 
 
 Request: TypeAlias = Call | list[Call]

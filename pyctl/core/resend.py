@@ -32,7 +32,7 @@ def is_in_doubt(call: Call) -> bool:
 def discount_echo(call: Call) -> None:
     """Do not pass a repeat's "nothing to do" off as the outcome of the whole call."""
     if call.doubt and any(echo in call.outcome for echo in _ECHOES.get(call.verb, ())):
-        call.outcome = unknown(call, "A repeat found a job gone.")
+        call.echo, call.outcome = call.outcome, unknown(call, "A repeat found a job gone.")
 
 
 def unknown(call: Call, sequel: str) -> UnknownOutcomeError:

@@ -10,6 +10,7 @@ from pyctl.core.calls import Call
 from pyctl.core.codec import Word, pack, pack_words, seconds
 from pyctl.core.confirm import Confirmer, UnconfirmedError
 from pyctl.core.errors import (
+    CommandError,
     ConnectionFailedError,
     Error,
     ModuleMissingError,
@@ -141,8 +142,10 @@ class Session:
         call.address = address
         return address
 
-    def waits_for_replicas(self, address: Address) -> bool:
-        return bool(self._confirmer and self._router.replica_counts.get(address))
+    def replicated(self) -> set[Address]:
+        """The servers on which a put waits for replicas."""
+        counts = self._router.replica_counts.copy() if self._confirmer else {}
+        return {address for address, count in counts.items() if count}
 
     def attempt(self, address: Address, calls: Sequence[Call]) -> Wire[None]:
         """Send calls in one write, confirm the puts among them, and note each `outcome`."""
@@ -160,7 +163,13 @@ class Session:
                 if not calls:
                     return
         try:
-            replies = yield self._exchange(address, calls, question)
+            exchange = self._exchange(address, calls, question)
+        except (TypeError, ValueError):
+            if calls := [call for call in calls if self._can_encode(address, call)]:
+                yield from self.attempt(address, calls)
+            return
+        try:
+            replies = yield exchange
         except (LinkError, Error) as failure:
             _fail(calls, failure, doubt=isinstance(failure, LinkError) and failure.sent)
             return
@@ -177,6 +186,14 @@ class Session:
                 )
             except (LinkError, Error) as failure:
                 _fail(puts, failure, doubt=True)
+
+    def _can_encode(self, address: Address, call: Call) -> bool:
+        try:
+            self._exchange(address, (call,), b"")
+        except (TypeError, ValueError) as error:
+            call.outcome = CommandError(f"ERR an argument of {call.verb} cannot be sent: {error}")
+            return False
+        return True
 
     def _exchange(self, address: Address, calls: Sequence[Call], question: bytes) -> Exchange:
         commands, blocks_for = [], 0.0
@@ -219,7 +236,7 @@ class Session:
         """Return the command, and how long the server may take over it."""
         words = (self._prefix + call.verb, *call.tubes[:1], *call.args, *call.items)
         now = self._clock()
-        wait = min(max(0, call.wait_until - now), LONGEST_BLOCK)
+        wait = min(max(0, call.wait_until - now), LONGEST_BLOCK) if call.may_block else 0
         if wait:
             words += ("TIMEOUT", seconds(wait))
             call.answer_due = now + wait

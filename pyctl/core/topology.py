@@ -11,8 +11,8 @@ from pyctl.spec.limits import SLOTS
 
 
 def slot_of(tube: str) -> int:
-    # A tube's name has no braces, so it has no hash tag.
-    return crc_hqx(tube.encode(), 0) % SLOTS
+    # A tube's name has no braces, so it has no hash tag. A bad name is for its server to refuse.
+    return crc_hqx(str(tube).encode(errors="replace"), 0) % SLOTS
 
 
 class SlotRange(NamedTuple):

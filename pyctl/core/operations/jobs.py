@@ -42,6 +42,7 @@ def _reserve(tubes: Sequence[str], count: int, worker: Word | None, timeout: flo
     if count != 1:
         words = ("COUNT", min(count, MAX_BATCH), *words)
     call = Call("RESERVE", tubes, words)
+    call.may_merge = count == 1
     return call if timeout == 0 else call.waiting(timeout)
 
 
@@ -68,7 +69,7 @@ def unreserve(*jobs: Held) -> Plan[list[bool]]:
 def _for_held(verb: str, jobs: Sequence[Held]) -> Plan[list[bool]]:
     if len(jobs) == 1:
         job = jobs[0]
-        return [(yield Call(verb, (job.tube,), (job.lease,), (job.id,)))[0] == 1]
+        return [(yield _flagged(verb, job.tube, (job.lease,), (job.id,)))[0] == 1]
     groups: dict[tuple[str, str], list[int]] = {}
     for index, job in enumerate(jobs):
         groups.setdefault((job.tube, job.lease), []).append(index)
@@ -84,7 +85,13 @@ def _for_held(verb: str, jobs: Sequence[Held]) -> Plan[list[bool]]:
 
 def _for_ids(verb: str, tube: str, head: tuple[Word, ...], ids: Sequence[int]) -> list[Call]:
     starts = range(0, len(ids), MAX_BATCH)
-    return [Call(verb, (tube,), head, ids[start : start + MAX_BATCH]) for start in starts]
+    return [_flagged(verb, tube, head, ids[start : start + MAX_BATCH]) for start in starts]
+
+
+def _flagged(verb: str, tube: str, head: tuple[Word, ...], ids: Sequence[int]) -> Call:
+    call = Call(verb, (tube,), head, ids)
+    call.may_merge = True
+    return call
 
 
 def _flags(calls: list[Call]) -> Plan[list[bool]]:

@@ -71,10 +71,12 @@ def put(
 ) -> Plan[int]:
     """Add a job and return its id, or the id of the job that already has the `unique` key."""
     words = term_words(**terms) if terms else ()
-    if unique is not None or unique_for is not None:
-        words += (*options(UNIQUE=unique), *durations(UNIQUEFOR=unique_for))
     call = Call("PUT", (tube,), words, (body_bytes(body),))
-    call.token = token
+    if unique is None and unique_for is None and token is None:
+        call.may_merge = True
+    else:
+        call.args = (*words, *options(UNIQUE=unique), *durations(UNIQUEFOR=unique_for))
+        call.token = token
     job_id: int = yield call
     return job_id
 

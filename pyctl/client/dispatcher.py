@@ -1,0 +1,197 @@
+"""Sends the calls of one event loop: all that one turn has made for a server, in one write."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from typing import Any
+
+from pyctl.client.async_links import AsyncLink, Driver
+from pyctl.core.calls import Call
+from pyctl.core.errors import UnknownOutcomeError
+from pyctl.core.merge import Merged, merge
+from pyctl.core.resend import ADDING
+from pyctl.core.session import Session
+from pyctl.core.url import Address, Url
+
+# Past this many writes in flight to a server, calls gather for the next.
+MOST_IN_FLIGHT = 8
+UNBLOCK_AGAIN_SECONDS = 0.05
+
+
+class _Lane:
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.backlog: list[Call] = []
+        self.in_flight = 0
+
+
+class Dispatcher:
+    """A call's `waiter` has a `future`, and is told by `settle()` that the outcome is final."""
+
+    def __init__(self, url: Url, session: Session) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.driver = Driver(url)
+        self._session = session
+        self._queue: list[Call] = []
+        self._is_flush_due = False
+        self._lanes: dict[tuple[Address, bool], _Lane] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._lone_tasks: set[asyncio.Task[Any]] = set()
+
+    def send(self, call: Call) -> None:
+        if len(call.tubes) != 1 or call.patience:
+            self._send_alone(call)
+            return
+        if call.wait:
+            # Most waits are over at once, so they first ask in company and without a TIMEOUT.
+            call.may_block = False
+        self._queue.append(call)
+        if not self._is_flush_due:
+            self._is_flush_due = True
+            self.loop.call_soon(self._flush)
+
+    def send_in_order(self, calls: Sequence[Call]) -> None:
+        has_put = any(call.verb in ADDING for call in calls)
+        for call in calls:
+            call.is_ordered, call.is_beside_put = True, has_put
+            self.send(call)
+
+    async def close(self) -> None:
+        await asyncio.sleep(0)  # Cancellations reach their callbacks.
+        while self._tasks or self._is_flush_due:
+            await (asyncio.wait(self._tasks) if self._tasks else asyncio.sleep(0))
+        self.driver.close()
+        await asyncio.sleep(0)  # Transports close their sockets.
+
+    def _spawn(
+        self,
+        work: Coroutine[Any, Any, Any],
+        then: Callable[[asyncio.Task[Any]], None],
+        tasks: set[asyncio.Task[Any]],
+    ) -> asyncio.Task[Any]:
+        task = self.loop.create_task(work)
+        tasks.add(task)
+        task.add_done_callback(tasks.discard)
+        task.add_done_callback(then)
+        return task
+
+    def _flush(self) -> None:
+        calls, self._queue = self._queue, []
+        if self._session.begin(calls):
+            self._is_flush_due = False
+            self._distribute(calls)
+            return
+
+        def located(task: asyncio.Task[bool]) -> None:
+            if self._queue:
+                self.loop.call_soon(self._flush)
+            else:
+                self._is_flush_due = False
+            if not self._has_crashed(task, calls):
+                (self._distribute if task.result() else self._review)(calls)
+
+        self._spawn(self.driver.drive(self._session.locate(calls)), located, self._tasks)
+
+    def _distribute(self, calls: Sequence[Call]) -> None:
+        route, lanes = self._session.route, self._lanes
+        replicated = self._session.replicated()
+        for call in calls:
+            address = route(call)
+            # Puts that wait for replicas must not use up the writes of other calls.
+            key = address, address in replicated and (call.verb in ADDING or call.is_beside_put)
+            lane = lanes.get(key) or lanes.setdefault(key, _Lane(address))
+            lane.backlog.append(call)
+        for lane in lanes.values():
+            self._write(lane)
+
+    def _write(self, lane: _Lane) -> None:
+        if not lane.backlog or lane.in_flight >= MOST_IN_FLIGHT:
+            return
+        calls, lane.backlog = lane.backlog, []
+        if len(calls) > 1:
+            with suppress(TypeError):  # An argument that is no word fails its own call later.
+                calls = merge(calls)
+        lane.in_flight += 1
+
+        async def attempt() -> None:
+            await self.driver.drive(self._session.attempt(lane.address, calls))
+            self._review(calls)
+
+        def attempted(task: asyncio.Task[None]) -> None:
+            lane.in_flight -= 1
+            self._has_crashed(task, calls)
+            self._write(lane)
+
+        self._spawn(attempt(), attempted, self._tasks)
+
+    def _review(self, calls: Sequence[Call]) -> None:
+        review = self._session.review
+        again, longest = [], 0.0
+        for call in calls:
+            pause = review(call)
+            if pause is None:
+                self._settle(call)
+            elif call.waiter and call.waiter.future.cancelled():
+                call.waiter.settle()
+            elif call.wait and not isinstance(call.outcome, Exception):
+                self._send_alone(call)
+            else:
+                again.append(call)
+                longest = max(longest, pause)
+        if again:
+            self.loop.call_later(longest, self._send_again, again)
+
+    def _send_again(self, calls: Sequence[Call]) -> None:
+        for call in calls:
+            self.send(call)
+
+    def _settle(self, call: Call) -> None:
+        if not isinstance(call, Merged):
+            call.waiter.settle()
+            return
+        answered, unanswered = call.share_out()
+        if answered and isinstance(answered[0].outcome, Exception):
+            for part in answered:
+                part.waiter.settle()
+        else:
+            self._review(answered)
+        self._send_again(unanswered)
+
+    def _has_crashed(self, task: asyncio.Task[Any], calls: Sequence[Call]) -> bool:
+        """Leave no caller waiting for a task that somebody else has cancelled, or for a bug."""
+        if not task.cancelled() and task.exception() is None:
+            return False
+        for call in calls:
+            for part in call.parts if isinstance(call, Merged) else (call,):
+                part.outcome = UnknownOutcomeError(f"{part.verb} was interrupted.")
+                part.outcome.__cause__ = None if task.cancelled() else task.exception()
+                part.waiter.settle()
+        return True
+
+    def _send_alone(self, call: Call) -> None:
+        """Give a call that may block a connection of its own."""
+        call.may_block = True
+        future = call.waiter.future
+        links: dict[Address, AsyncLink] | None = {} if call.verb == "RESERVE" else None
+
+        def carried(task: asyncio.Task[None]) -> None:
+            future.remove_done_callback(abandoned)
+            if not self._has_crashed(task, (call,)):
+                call.waiter.settle()
+
+        def abandoned(_: object) -> None:
+            if links is None:
+                task.cancel()
+                return
+            # Hanging up would lose a job that is on its way, so the wait is seen to its end.
+            call.give_up()
+            self._spawn(self._cut_short(task, links), lambda _: None, self._tasks)
+
+        wire = self._session.carry((call,))
+        task = self._spawn(self.driver.drive(wire, links), carried, self._lone_tasks)
+        future.add_done_callback(abandoned)
+
+    async def _cut_short(self, task: asyncio.Task[None], links: dict[Address, AsyncLink]) -> None:
+        while not task.done():
+            may_work = await self.driver.unblock(links)
+            await asyncio.wait([task], timeout=UNBLOCK_AGAIN_SECONDS if may_work else None)

@@ -1,0 +1,102 @@
+"""Makes one command of like calls, and shares its outcome out again."""
+
+from collections.abc import Hashable, Sequence
+
+from pyctl.core.calls import Call
+from pyctl.core.codec import BATCH_BYTES
+from pyctl.core.errors import (
+    AccessError,
+    CommandError,
+    FullError,
+    TooBigError,
+    UnknownOutcomeError,
+)
+from pyctl.spec.limits import MAX_BATCH
+
+LARGEST_BODY = BATCH_BYTES // 16
+
+# One part may have caused these, and they change nothing.
+_REFUSALS = (AccessError, CommandError, FullError, TooBigError)
+
+
+class Merged(Call):
+    def __init__(self, parts: list[Call]) -> None:
+        first = parts[0]
+        if first.verb == "RESERVE":
+            super().__init__("RESERVE", first.tubes, ("COUNT", len(parts), *first.args))
+        else:
+            items = [item for part in parts for item in part.items]
+            verb = "MPUT" if first.verb == "PUT" else first.verb
+            super().__init__(verb, first.tubes, first.args, items)
+        self.parts = parts
+        self.address, self.deadline = first.address, first.deadline
+
+    def share_out(self) -> tuple[Sequence[Call], Sequence[Call]]:
+        """Return the parts that now have an outcome, and those that must be sent again."""
+        outcome, parts = self.outcome, self.parts
+        if isinstance(outcome, _REFUSALS):
+            for part in parts:
+                part.may_merge = False
+            return (), parts
+        if isinstance(outcome, UnknownOutcomeError) and self.echo is not None:
+            outcome = self.echo
+        if isinstance(outcome, Exception):
+            for part in parts:
+                part.outcome = type(outcome)(*outcome.args)
+        elif self.verb == "MPUT":
+            for part, job_id in zip(parts, outcome, strict=True):
+                part.outcome = job_id
+        elif self.verb == "RESERVE":
+            # A short reply may only mean that the bodies were large.
+            served = len(outcome) or len(parts)
+            for index, part in enumerate(parts[:served]):
+                part.outcome = outcome[index : index + 1]
+            return parts[:served], parts[served:]
+        else:
+            start = 0
+            for part in parts:
+                end = start + len(part.items)
+                part.outcome, part.doubt, start = outcome[start:end], self.doubt, end
+        return parts, ()
+
+
+class _Group:
+    __slots__ = ("items", "parts", "size")
+
+    def __init__(self) -> None:
+        self.parts: list[Call] = []
+        self.items = self.size = 0
+
+
+def merge(calls: Sequence[Call]) -> list[Call]:
+    """Return commands that do what the calls do.
+
+    A call joins an earlier one, and so overtakes those in between. A put overtakes no put to its
+    tube, so that ids keep the order of the calls; an ordered call overtakes no call to its tube.
+    """
+    groups: list[_Group] = []
+    open_groups: dict[Hashable, _Group] = {}
+    last: dict[str, _Group] = {}
+    last_put: dict[str, _Group] = {}
+    for call in calls:
+        tube, is_put, items = call.tubes[0], call.verb in ("PUT", "MPUT"), len(call.items) or 1
+        size = len(call.items[0]) if is_put and call.may_merge else 0
+        key = None
+        if call.may_merge and not call.failures and size <= LARGEST_BODY:
+            key = (call.verb, tube, call.args)
+        group = open_groups.get(key) if key else None
+        if (
+            group is None
+            or group.items + items > MAX_BATCH
+            or group.size + size > BATCH_BYTES
+            or (is_put and last_put[tube] is not group)
+            or (call.is_ordered and (last[tube] is not group or call.verb == "RESERVE"))
+        ):
+            group = open_groups[key] = last[tube] = _Group()
+            groups.append(group)
+            if is_put:
+                last_put[tube] = group
+        group.parts.append(call)
+        group.items += items
+        group.size += size
+    return [Merged(group.parts) if len(group.parts) > 1 else group.parts[0] for group in groups]
