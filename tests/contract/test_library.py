@@ -6,42 +6,11 @@ import pytest
 import redis
 from redis.crc import key_slot
 
-from pyctl.spec.library import bundle
-from pyctl.spec.name import ModuleName
+from tests.contract.library import LIBRARY, Library
 from tests.contract.model import STATES, Model, ModelJob
 from tests.support.jobs import as_map, jobs_of
-from tests.support.servers import Server
 
-LIBRARY = bundle(ModuleName())
-EPOCH = 1_800_000_000
 FIELDS = "pri", "reserves", "attempt", "timeouts", "releases", "buries", "kicks"
-
-
-class Library:
-    def __init__(self, client):
-        self.redis = client
-
-    def set_clock(self, milliseconds):
-        self.redis.mset({"s": EPOCH + milliseconds // 1000, "us": milliseconds % 1000 * 1000})
-
-    def __call__(self, verb, *args, tube="t"):
-        return self.redis.fcall(LIBRARY.prefix + verb.lower(), 1, tube, *args)
-
-
-@pytest.fixture(scope="module")
-def bare_server():
-    with Server(modules=()) as server:
-        yield server
-
-
-@pytest.fixture
-def queue(bare_server):
-    clocked = LIBRARY.source.replace('redis.call("TIME")', 'redis.call("MGET", "s", "us")')
-    bare_server.redis.flushall()
-    bare_server.redis.function_load(clocked, replace=True)
-    library = Library(bare_server.redis)
-    library.set_clock(0)
-    return library
 
 
 def test_the_library_answers_as_the_module_does(bare_server, server):
@@ -229,6 +198,19 @@ class Walk:
         )
         if job := self.model.jobs.get(self._some_id()):
             self._compare_job(job)
+
+    def list_jobs(self):
+        state = self.rng.choice([*STATES, "all"])
+        listed = self.queue.pages(state, "COUNT", self.rng.choice([7, 100]), "FIELDS", "id,state")
+        jobs = self.model.jobs.values() if state == "all" else self.model.in_state(state)
+        expected = [{"id": job.id, "state": job.state.encode()} for job in jobs]
+        if state in ("all", "reserved"):
+            expected.sort(key=lambda job: job["id"])
+        assert listed == expected
+
+    def cancel(self):
+        job_id = self._some_id()
+        assert self.queue("CANCEL", job_id) == [bool(self.model.jobs.pop(job_id, None))]
 
 
 @pytest.mark.parametrize("seed", range(4))
