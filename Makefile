@@ -55,7 +55,7 @@ test-thread: dev
 faults: dev
 	$(BIN)/python -m tests.faults $(ARGS)
 
-bench: needs-bench $(VENV)/.bench all
+bench: needs-bench $(VENV)/.bench build/peers/package.json all
 	$(BIN)/python -m tests.bench $(ARGS)
 
 docs: $(VENV)/.run
@@ -83,6 +83,12 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 $(VENV)/.bench: $(VENV)/.dev
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,bench]'
 	@touch $@
+
+build/peers/package.json: tests/bench/peers/package.json
+	@mkdir -p $(@D)
+	cp $< $@
+	cd $(@D) && npm install --silent --prefer-offline --ignore-scripts --no-audit --no-fund || \
+		{ rm -f package.json; exit 1; }
 
 pyctl/mymod.so: $(C_INPUTS) $(SPEC) | $(VENV)/.run
 	$(BIN)/python -c '$(SPEC_CALL).build_module(name.ModuleName(), Path("pyctl"))'
