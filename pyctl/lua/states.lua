@@ -19,6 +19,8 @@ local struct_unpack = struct.unpack
 
 local SHAPE, RANK_AND_WEIGHT = jobs.SHAPE, jobs.RANK_AND_WEIGHT
 local SIZE, HOLD, RECORD = keys.BLOCK_SIZE, keys.HOLD, keys.RECORD
+-- Each run costs about 10 microseconds, so this bounds how long a RESERVE holds Redis.
+local MOST_RUNS = 256
 
 local states = {}
 
@@ -75,7 +77,7 @@ end
 function states.reserve(tube, most, worker, rank_limit, room, oversize)
   local lease, rows, parts, taken = new_lease(), { "" }, 0, 0
   most = tube.policed == 0 and most or policies.allowance(tube, most)
-  while taken < most and tube.ready > 0 do
+  while taken < most and tube.ready > 0 and parts < MOST_RUNS do
     local first, count, shape = ready.next(tube)
     local rank, weight = struct_unpack(RANK_AND_WEIGHT, shape)
     weight = weight > 0 and weight or 1

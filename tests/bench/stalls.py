@@ -7,6 +7,7 @@ from tests.support.jobs import Wire
 from tests.support.servers import Server, wait_until
 
 SCATTERED = 50_000
+FAR_TIMES = range(2**32 - 1000, 2**32)
 
 
 def longest_step(server, *words, then=lambda: True):
@@ -41,6 +42,15 @@ def stalls(effort):
         ids = [server("PUT", "r", n, "PRIORITY", rng.randrange(10**6)) for n in range(SCATTERED)]
         measure("DELETE 1,000, random ids", "DELETE", "r", *rng.sample(ids, 1000))
         drain("r", "random priorities")
+        measure("JOBS, all fields", "JOBS", "r", "READY", "COUNT", 1000)
+        _, page = measure("JOBS, one field", "JOBS", "r", "ALL", "COUNT", 1000, "FIELDS", "ref")
+        measure("REMOVE 200", "REMOVE", "r", *(ref for _, ref in rng.sample(page, 200)))
+        measure("STATSTUBE, random priorities", "STATSTUBE", "r")
+        server("RESERVE", "r", "COUNT", 1000, "WORKER", "w")
+        measure("LEAVE with 1,000 jobs", "LEAVE", "r", "w")
+        server("MPUT", "kept", "KEEP", 100, "EXPIRES", 100, "BODIES", *bodies)
+        drain("kept", "with KEEP and EXPIRES")
+        measure("SCHEDULE", "SCHEDULE", "t", "s", "x", "CRON", "r", "TIMES", *FAR_TIMES)
         for _ in range(effort.jobs(1000)):
             server("MPUT", "big", "BODIES", *bodies)
         measure("DROP a million", "DROP", "big", then=lambda: server.redis.dbsize() < 100)
