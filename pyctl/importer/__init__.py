@@ -1,0 +1,1 @@
+"""Moves the jobs of a live beanstalkd into the queue."""
