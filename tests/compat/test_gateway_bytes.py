@@ -144,8 +144,10 @@ def test_damaged_streams(servers):
             talk = side.server.talk()
             side.send(talk, stream, both.rng)
             transcripts.append([side.plain(reply) for reply in talk.hang_up()])
-        # beanstalkd counts a put even if its body never comes.
-        texts = (re.sub(rb"cmd-put: \d+", b"", b"".join(replies)) for replies in transcripts)
+        # beanstalkd counts a few commands that it goes on to refuse, or that never end.
+        texts = (
+            re.sub(rb"cmd-(put|pause-tube): \d+", b"", b"".join(replies)) for replies in transcripts
+        )
         theirs, ours = (text.splitlines(keepends=True) for text in texts)
         assert ours == theirs, stream
 
