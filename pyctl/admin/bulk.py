@@ -1,0 +1,203 @@
+"""Acting on all the jobs that match."""
+
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from threading import Event
+from typing import Any, Literal, TypeAlias
+
+from pyctl import plans
+from pyctl.admin import moving, search
+from pyctl.admin.reading import unless_missing
+from pyctl.admin.search import JobFilter
+from pyctl.admin.servers import Moment
+from pyctl.client.sync import Client
+from pyctl.core.errors import UnknownOutcomeError
+from pyctl.core.models import Outcome, Verdict
+
+Action: TypeAlias = Literal["retry", "delete", "move"]
+
+BATCH = 100
+BATCHES_A_SECOND = 10
+FOLLOW_PAUSE = 0.2
+# A job with any of these after the start was not then as it is now.
+_COLUMNS = "tube,ref,created-at-ms,failed-at-ms,buried-at-ms,retried-at-ms"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a bulk action stands. It has finished only if `phase` is `finished`."""
+
+    phase: Literal["selecting", "selected", "acting", "following", "finished", "stopped"]
+    began_at_ms: int | None = None
+    scanned: int = 0
+    scope: int = 0
+    """About how many jobs `scanned` will come to."""
+    selected: int = 0
+    done: int = 0
+    changed: int = 0
+    """Left alone: reserved or retried since they were selected."""
+    gone: int = 0
+    recovered: int = 0
+    """Delivered on behalf of an earlier move that was cut short."""
+    ended: int = 0
+    failed_again: int = 0
+    """This and `ended` count retried jobs, as `follow` sees them end."""
+
+    @property
+    def handled(self) -> int:
+        return self.done + self.changed + self.gone
+
+
+Watcher: TypeAlias = Callable[[Progress], None]
+
+
+class Bulk:
+    """An action on the jobs that match when `select` or `run` is first called.
+
+    Other threads may read `progress` and call `stop`. After an error, `progress` stays true.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        action: Action,
+        where: JobFilter,
+        limit: int | None,
+        rate: float | None,
+        target: str | None = None,
+    ) -> None:
+        if limit is not None and limit < 1:
+            raise ValueError(f"The limit must be 1 or more, not {limit}.")
+        if rate is not None and not 0 < rate < math.inf:
+            raise ValueError(f"The rate must be above 0 jobs a second, not {rate}.")
+        if action == "retry" and where.state not in ("buried", "delayed"):
+            raise ValueError("Only buried or delayed jobs can be retried; name one of the states.")
+        if where.state == "reserved":
+            raise ValueError("Reserved jobs belong to their workers; cancel them one by one.")
+        self.action, self.where, self.target = action, where, target
+        self.progress = Progress("selecting")
+        self.by_tube: Counter[str] = Counter()
+        """How many jobs were selected in each tube."""
+        self._client, self._limit, self._rate = client, limit or math.inf, rate or math.inf
+        self._mover = None if target is None else moving.Mover(client, target)
+        self._stop = Event()
+        self._watch: Watcher | None = None
+        # A tube and its refs joined by spaces, which takes about 20 bytes a job.
+        self._batches: deque[tuple[str, str]] = deque()
+        self._retried: deque[tuple[str, str]] = deque()
+
+    def stop(self) -> None:
+        """Make the running call return after its present batch."""
+        self._stop.set()
+
+    def select(self, watch: Watcher | None = None) -> Progress:
+        """Find the jobs and change nothing. On its own, this is a dry run."""
+        self._watch = watch
+        if self.progress.phase != "selecting":
+            return self.progress
+        self._batches.clear()
+        self.by_tube.clear()
+        if self._mover:
+            self._mover.check_room(0)
+        began = Moment(self._client)
+        scope = search.scope(self._client, self.where)
+        self._note(began_at_ms=began.earliest_ms, scope=scope, scanned=0, selected=0)
+        for page in search.scan(self._client, self.where, self._last_steps()):
+            kept = self._keep(page.items, began)
+            scanned = min(self.progress.scanned + page.scanned, scope)
+            self._note(scanned=scanned, selected=self.progress.selected + kept)
+            if self._stop.is_set() or self.progress.selected >= self._limit:
+                break
+        return self._note(phase="stopped" if self._stop.is_set() else "selected")
+
+    def _last_steps(self) -> list[str]:
+        steps = ["ROWS", _COLUMNS]
+        return steps if self.where.state else ["FILTER", "state", "NE", "reserved", *steps]
+
+    def _keep(self, rows: list[Any], began: Moment) -> int:
+        refs: dict[str, list[str]] = {}
+        room = self._limit - self.progress.selected
+        cutoffs = {name: began.ms_at(name.decode()) for name in {row[0] for row in rows}}
+        for name, ref, *times in rows:
+            tube, is_old = name.decode(), max(filter(None, times), default=0) <= cutoffs[name]
+            if is_old and room > 0 and tube not in (self.target, moving.JOURNAL):
+                refs.setdefault(tube, []).append(ref.decode())
+                room -= 1
+        size = math.ceil(min(BATCH, self._rate / BATCHES_A_SECOND))
+        for tube, found in refs.items():
+            self.by_tube[tube] += len(found)
+            for start in range(0, len(found), size):
+                self._batches.append((tube, " ".join(found[start : start + size])))
+        return sum(map(len, refs.values()))
+
+    def run(self, watch: Watcher | None = None) -> Progress:
+        """Select the jobs, unless that was done, and act on them."""
+        if self.select(watch).phase == "stopped":
+            return self.progress
+        self._note(phase="acting")
+        if self._mover:
+            self._note(recovered=moving.finish_abandoned(self._client, self._stop))
+        due = time.monotonic()
+        while self._batches and not self._stop.wait(max(due - time.monotonic(), 0)):
+            tube, joined = self._batches[0]
+            refs, verdicts = joined.split(), Counter[str]()
+            due = time.monotonic() + len(refs) / self._rate
+            try:
+                verdicts.update(self._act(tube, refs))
+            finally:
+                self._add(**verdicts)
+            self._batches.popleft()
+        return self._note(phase="stopped" if self._batches else "finished")
+
+    def _act(self, tube: str, refs: list[str]) -> Iterable[Verdict]:
+        if self._mover:
+            return self._mover.move(tube, refs)
+        act = self._client.requeue if self.action == "retry" else self._client.remove
+        try:
+            verdicts = act(tube, *refs)
+        except UnknownOutcomeError:
+            verdicts = act(tube, *refs)  # What the lost try did now counts as someone else's.
+        if self.action == "retry":
+            self._retried.append((tube, " ".join(_with("done", refs, verdicts))))
+        return verdicts
+
+    def follow(self, watch: Watcher | None = None) -> Progress:
+        """After `run`, wait until each job that it retried has ended or is buried again."""
+        if self.progress.phase != "finished":
+            return self.progress
+        self._watch = watch
+        self._note(phase="following")
+        while self._retried and not self._stop.is_set():
+            tube, joined = self._retried[0]
+            refs = joined.split()
+            questions = (plans.result(tube, int(ref.partition(":")[0])) for ref in refs)
+            states = [_fate(outcome) for outcome in unless_missing(self._client, questions)]
+            self._retried.popleft()
+            self._add(ended=states.count("ended"), failed_again=states.count("buried"))
+            if waiting := list(_with("waiting", refs, states)):
+                self._retried.append((tube, " ".join(waiting)))
+                if len(waiting) == len(refs):
+                    self._stop.wait(FOLLOW_PAUSE / min(len(self._retried), 10))
+        return self._note(phase="stopped" if self._retried else "finished")
+
+    def _add(self, **counts: int) -> None:
+        self._note(**{name: getattr(self.progress, name) + n for name, n in counts.items()})
+
+    def _note(self, **changes: Any) -> Progress:
+        self.progress = replace(self.progress, **changes)
+        if self._watch:
+            self._watch(self.progress)
+        return self.progress
+
+
+def _with(wanted: str, refs: Sequence[str], marks: Sequence[str]) -> Iterator[str]:
+    return (ref for ref, mark in zip(refs, marks, strict=True) if mark == wanted)
+
+
+def _fate(outcome: Outcome | None) -> str:
+    if outcome is None:
+        return "ended"
+    return "buried" if outcome.state == "buried" else "ended" if outcome.ended else "waiting"

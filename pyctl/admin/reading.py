@@ -1,0 +1,73 @@
+"""Queries, and what to do when a shard does not answer one."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from pyctl.admin.models import Unreachable
+from pyctl.client.sync import Client
+from pyctl.core import codec
+from pyctl.core.calls import Plan
+from pyctl.core.codec import Word
+from pyctl.core.errors import AccessError, Error, NotFoundError, ShardDownError
+
+T = TypeVar("T")
+
+# A query ends by itself when it makes no progress, but may well work for long.
+PATIENCE = 300
+LOCAL_PATIENCE = 1
+
+
+class Answer(NamedTuple):
+    results: list[Any]
+    cursor: str | None
+
+
+def query(client: Client, *words: Word) -> Answer:
+    """Run a query on all shards. The answer is whole, or it is an error."""
+    return _answer(client.command("QUERY", None, *words, patience=PATIENCE))
+
+
+def gather(client: Client, reader: str, *words: Word) -> tuple[list[Any], list[Unreachable]]:
+    """As `query`, but with a shard down, join the results of the others and name it."""
+    try:
+        return query(client, reader, *words).results, []
+    except ShardDownError:
+        replies = client.command_on(
+            client.primaries(), "QUERY", reader, "LOCAL", *words, patience=LOCAL_PATIENCE
+        )
+    results, unreachable = [], []
+    for address, reply in replies.items():
+        if isinstance(reply, AccessError):
+            raise reply
+        if isinstance(reply, Error):
+            unreachable.append(Unreachable(str(address), str(reply)))
+        else:
+            results += _answer(reply).results
+    return results, unreachable
+
+
+def _answer(reply: Any) -> Answer:
+    fields = dict(codec.pairs(reply))
+    if fields["errors"]:
+        failure = dict(codec.pairs(fields["errors"][0]))
+        raise Error(f"A step of a query failed: {codec.text(failure['error'])}")
+    return Answer(fields["results"], cursor_of(fields["cursor"]))
+
+
+def cursor_of(value: bytes | None) -> str | None:
+    return None if value is None else value.decode()
+
+
+def wire_names(fields: Sequence[str]) -> str:
+    """Return a model's fields as a query lists them."""
+    return ",".join(fields).replace("_", "-")
+
+
+def unless_missing(client: Client, steps: Iterable[Plan[T]]) -> list[T | None]:
+    """Run plans together. Give None for NOTFOUND, and raise any other error."""
+    results: list[T | None] = []
+    for outcome in client.pipeline(steps):
+        if isinstance(outcome, Error) and not isinstance(outcome, NotFoundError):
+            raise outcome
+        results.append(None if isinstance(outcome, Error) else outcome)
+    return results

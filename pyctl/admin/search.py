@@ -1,0 +1,171 @@
+"""Finding, counting and grouping jobs."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, get_args
+
+from pyctl.admin.models import Cause, JobInfo, Page, Sample, State
+from pyctl.admin.reading import query, wire_names
+from pyctl.admin.tubes import WIRE
+from pyctl.client.sync import Client
+from pyctl.core import codec
+from pyctl.core.codec import Word, options
+from pyctl.spec.limits import MAX_BATCH
+
+STATES: tuple[State, ...] = get_args(State)
+PREVIEW_BYTES = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobFilter:
+    """Jobs that meet every condition given. Text is compared with its letter case."""
+
+    tube: str | None = None
+    """A name, or a glob."""
+    state: State | None = None
+    task: str | None = None
+    """The whole name. An empty one selects jobs that have none."""
+    exception: str | bytes | None = None
+    """The whole type of the last failure. An empty one selects jobs that have none."""
+    error: str | bytes | None = None
+    """Part of the last failure's message."""
+    body: str | bytes | None = None
+    """Part of the body."""
+    since: float | None = None
+    until: float | None = None
+    """Unix seconds, both included: of the burial if `state` is buried, and else of the put."""
+
+    def __post_init__(self) -> None:
+        if self.state is not None and self.state not in STATES:
+            raise ValueError(f"The state is one of {', '.join(STATES)}, not {self.state!r}.")
+        # Left to mean "anything", an unset shell variable would select every job.
+        for name in ("tube", "error", "body"):
+            if getattr(self, name) in ("", b""):
+                raise ValueError(f"The {name} to look for is empty.")
+        if not all(math.isfinite(moment or 0) for moment in (self.since, self.until)):
+            raise ValueError("A time must be a finite number of seconds.")
+
+    def caused_by(self, cause: Cause) -> Self:
+        """Narrow this filter to one group of failures."""
+        return replace(
+            self, state="buried", task=cause.task or "", exception=cause.exception or b""
+        )
+
+
+ALL_JOBS = JobFilter()
+FAILURES = JobFilter(state="buried")
+
+
+def _reader(where: JobFilter) -> list[Word]:
+    return ["JOBS", *options(MATCH=where.tube, STATE=where.state and where.state.upper())]
+
+
+def _filters(where: JobFilter) -> list[Word]:
+    moment = "buried-at-ms" if where.state == "buried" else "created-at-ms"
+    tests: list[tuple[str, str, Word | None]] = [
+        (moment, "GE", None if where.since is None else round(where.since * 1000)),
+        (moment, "LE", None if where.until is None else round(where.until * 1000)),
+        ("task", "EQ", where.task),
+        ("exception", "EQ", where.exception),
+        ("error", "CONTAINS", where.error),
+        ("body", "CONTAINS", where.body),
+    ]
+    words: list[Word] = []
+    for field, test, value in tests:
+        if value in ("", b""):
+            words += ("FILTER", field, "IS", "NIL")
+        elif value is not None:
+            words += ("FILTER", field, test, value)
+    return words
+
+
+def scope(client: Client, where: JobFilter) -> int:
+    field = WIRE[where.state] if where.state else "current-jobs"
+    (total,) = query(
+        client, "TUBES", *options(MATCH=where.tube), "SUM", field, "AS", "n", "PLUCK", "n"
+    ).results
+    return int(total)
+
+
+def count(client: Client, where: JobFilter) -> int:
+    if not (filters := _filters(where)):
+        return scope(client, where)
+    return int(query(client, *_reader(where), *filters, "COUNT", "PLUCK", "count").results[0])
+
+
+def scan(
+    client: Client,
+    where: JobFilter,
+    last_step: Sequence[Word],
+    after: str | None = None,
+    wanted: int = MAX_BATCH,
+) -> Iterator[Page[Any]]:
+    """Yield the matches among each page of jobs. `wanted` is how many the caller expects to use."""
+    filters, size = _filters(where), min(wanted, MAX_BATCH)
+    while True:
+        paging = options(PAGE=size, AFTER=after)
+        results, after = query(client, *_reader(where), *paging, *filters, *last_step)
+        yield Page(results, after, size if filters else len(results))
+        if after is None:
+            return
+        size = min(size * 4, MAX_BATCH) if filters else size
+
+
+def page(
+    client: Client,
+    where: JobFilter,
+    after: str | None,
+    most: int,
+    bodies: bool,
+    seconds: float | None,
+) -> Page[JobInfo]:
+    if most < 1:
+        raise ValueError(f"The count must be 1 or more, not {most}.")
+    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+    records: list[Any] = []
+    scanned = 0
+    for part in scan(client, where, _projection(bodies), after, most):
+        records += part.items
+        scanned, after = scanned + part.scanned, part.cursor
+        if len(records) >= most or time.monotonic() >= deadline:
+            break
+    if len(records) > most:
+        after = dict(codec.pairs(records[most - 1]))["cursor"].decode()
+    return Page(list(map(read_job, records[:most])), after, scanned)
+
+
+def each(client: Client, where: JobFilter, bodies: bool) -> Iterator[JobInfo]:
+    for part in scan(client, where, _projection(bodies)):
+        yield from map(read_job, part.items)
+
+
+def _projection(bodies: bool) -> tuple[str, str]:
+    fields = [field for field in JobInfo._fields if bodies or field != "body"]
+    return "PROJECT", wire_names([*fields, "cursor"])
+
+
+def read_job(reply: Any) -> JobInfo:
+    return codec.record(JobInfo, JobInfo._fields, reply)
+
+
+def causes(client: Client, where: JobFilter, most: int) -> list[Cause]:
+    where = replace(where, state="buried")
+    words = [*_reader(where), *_filters(where), "GROUP", "task,exception", "COUNT"]
+    for field in ("failed-at-ms", "buried-at-ms"):
+        words += ("MIN", field, "MAX", field)
+    words += ("SAMPLE", wire_names(Sample._fields), "TOP", most, "count")
+    return [_cause(dict(codec.pairs(group))) for group in query(client, *words).results]
+
+
+def _cause(group: dict[str, Any]) -> Cause:
+    return Cause(
+        None if group["task"] is None else codec.text(group["task"]),
+        group["exception"],
+        group["count"],
+        # A job that was buried by hand has no time of failure.
+        group["min-failed-at-ms"] or group["min-buried-at-ms"],
+        group["max-failed-at-ms"] or group["max-buried-at-ms"],
+        codec.record(Sample, Sample._fields, group["sample"]),
+    )

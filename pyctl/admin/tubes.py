@@ -1,0 +1,96 @@
+"""Totals, and lists of tubes."""
+
+from itertools import pairwise
+from typing import Any
+
+from pyctl import plans
+from pyctl.admin.models import HistoryPoint, Listing, Totals, Tube
+from pyctl.admin.reading import gather, unless_missing
+from pyctl.client.sync import Client
+from pyctl.core.codec import options, pairs
+from pyctl.core.models import Stats
+
+# Each field of `Tube`, with its name in STATSTUBE.
+WIRE = {field: field.replace("_", "-") for field in Tube._fields} | {
+    "ready": "current-jobs-ready",
+    "delayed": "current-jobs-delayed",
+    "reserved": "current-jobs-reserved",
+    "buried": "current-jobs-buried",
+    "put": "total-jobs",
+    "processed": "job-completions",
+    "failed": "job-failures",
+    "timeouts": "job-timeouts",
+    "expired": "job-expirations",
+    "workers": "current-workers",
+    "waiting": "current-waiting",
+}
+SUMMED = ("ready", "delayed", "reserved", "buried", "put", "processed", "failed")
+_PAUSED, _PER = Tube._fields.index("paused"), Tube._fields.index("per")
+
+
+def totals(client: Client) -> Totals:
+    columns = ["name", WIRE["oldest_ready_age_ms"], *(WIRE[field] for field in SUMMED)]
+    rows, unreachable = gather(client, "TUBES", "ROWS", ",".join(columns))
+    sums = {field: sum(row[index] for row in rows) for index, field in enumerate(SUMMED, 2)}
+    ages = ((row[1], row[0].decode()) for row in rows if row[1] is not None)
+    age, tube = max(ages, default=(None, None))
+    return Totals(
+        len(rows), **sums, oldest_ready_age_ms=age, oldest_ready_tube=tube, unreachable=unreachable
+    )
+
+
+def history(client: Client) -> list[HistoryPoint]:
+    samples = [dict(pairs(sample)) for sample in client.command("HISTORY", None)]
+    points = []
+    for before, sample in pairwise(samples):
+        levels = [sample[WIRE[state]] for state in ("ready", "delayed", "reserved", "buried")]
+        # A total falls when a tube is dropped.
+        rises = (max(sample[WIRE[n]] - before[WIRE[n]], 0) for n in ("put", "processed", "failed"))
+        rates = [rise / (sample["time"] - before["time"]) for rise in rises]
+        points.append(HistoryPoint._make([sample["time"], *levels, *rates]))
+    return points
+
+
+def from_stats(stats: Stats) -> Tube:
+    return _tube([stats[name] for name in WIRE.values()])
+
+
+def _tube(row: list[Any]) -> Tube:
+    row[_PAUSED], row[_PER] = bool(row[_PAUSED]), float(row[_PER])
+    return Tube._make(row)
+
+
+def listing(
+    client: Client,
+    match: str | None,
+    search: str,
+    nonempty: bool,
+    sort: str,
+    descending: bool,
+    offset: int,
+    count: int | None,
+) -> Listing[Tube]:
+    if sort not in WIRE:
+        raise ValueError(f"Tubes are sorted by one of {', '.join(WIRE)}, not by {sort!r}.")
+    if offset < 0 or (count is not None and count < 0):
+        raise ValueError("The offset and the count must be 0 or more.")
+    # A page needs only the order of all tubes, and the figures of its own.
+    columns = list(WIRE if count is None else dict.fromkeys(("name", sort)))
+    words = options(MATCH=match)
+    if nonempty:
+        words += ("FILTER", "current-jobs", "GT", 0)
+    words += ("ROWS", ",".join(WIRE[column] for column in columns))
+    rows, unreachable = gather(client, "TUBES", *words)
+    wanted = search.lower().encode(errors="replace")
+    rows = sorted((row for row in rows if wanted in row[0].lower()), key=lambda row: row[0])
+    if column := columns.index(sort):
+        rows.sort(key=lambda row: float(row[column] or 0), reverse=descending)
+    elif descending:
+        rows.reverse()
+    if count is None:
+        tubes = [_tube([row[0].decode(), *row[1:]]) for row in rows[offset:]]
+    else:
+        names = [row[0].decode() for row in rows[offset : offset + count]]
+        found = unless_missing(client, map(plans.stats_tube, names))
+        tubes = [from_stats(stats) for stats in found if stats]
+    return Listing(tubes, len(rows), unreachable)
