@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "main/cargo.h"
 #include "main/text.h"
 
 enum { ROW_LENGTH = 7 };
@@ -78,12 +79,21 @@ static void reply_bytes(RedisModuleCtx *ctx, Bytes bytes) {
     RedisModule_ReplyWithStringBuffer(ctx, bytes.data, bytes.length);
 }
 
+/* A body of Lua's reply. It may lie in `*fetched`, which the caller then frees. */
+static Bytes body_at(const Answer *answer, size_t index, RedisModuleString **fetched) {
+    RedisModuleCallReply *body = RedisModule_CallReplyArrayElement(answer->reply, index);
+    if (RedisModule_CallReplyType(body) != REDISMODULE_REPLY_ARRAY) return bytes_of_reply(body);
+    *fetched = cargo_fetch(answer->ctx, body);
+    return bytes_of(*fetched);
+}
+
 static void reply_body(RedisModuleCtx *ctx, Answer *answer, size_t skip) {
-    Bytes stored = answer->reply ? bytes_of_reply(RedisModule_CallReplyArrayElement(
-                                       answer->reply, answer->bodies_used++))
+    RedisModuleString *fetched = NULL;
+    Bytes stored = answer->reply ? body_at(answer, answer->bodies_used++, &fetched)
                                  : wire_get_string(&answer->wire_bodies);
     if (skip > stored.length) skip = stored.length;
     reply_bytes(ctx, (Bytes){stored.data + skip, stored.length - skip});
+    if (fetched) string_free(fetched);
 }
 
 static void reply_duration(RedisModuleCtx *ctx, uint64_t milliseconds) {
@@ -223,9 +233,11 @@ void answer_write(const Answer *answer, Buffer *buffer) {
     size_t bodies = has_bodies ? RedisModule_CallReplyLength(answer->reply) - 1 : 0;
     wire_put_string(buffer, answer->script.rest);
     wire_put_uint(buffer, bodies, 2);
-    for (size_t i = 0; i < bodies; i++)
-        wire_put_string(buffer,
-                        bytes_of_reply(RedisModule_CallReplyArrayElement(answer->reply, i)));
+    for (size_t i = 0; i < bodies; i++) {
+        RedisModuleString *fetched = NULL;
+        wire_put_string(buffer, body_at(answer, i, &fetched));
+        if (fetched) string_free(fetched);
+    }
 }
 
 Answer answer_read(Reader *reader) {

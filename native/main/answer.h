@@ -8,6 +8,7 @@ typedef struct {
     Reader script;
     /* Bodies come from Lua's reply or, if there is none, from wire strings. */
     RedisModuleCallReply *reply;
+    RedisModuleCtx *ctx; /* Where the large bodies that the reply names are read. */
     size_t bodies_used;
     Reader wire_bodies;
     size_t repeats; /* How often the next script, which several calls share, has been played. */

@@ -98,15 +98,19 @@ static int on_reserver_unblocked(RedisModuleCtx *ctx, RedisModuleString **argv, 
     return reserve_on_unblock(ctx, argv, argc);
 }
 
-static bool is_small(const Call *call) {
-    if (call->count > MOST_WORDS) return false;
+/* Only the steps of a job's life share a call. Those after DELETE in the table are rare or long,
+ * and some could remove a large body that a RESERVE in the same call has yet to fetch. */
+static bool can_share(const Call *call) {
+    if (call->count > MOST_WORDS || call->op > OP_DELETE) return false;
     size_t bytes = 0;
     for (size_t i = 0; i < call->count; i++) {
-        bytes += bytes_of(call->words[i]).length;
+        Bytes word = bytes_of(call->words[i]);
+        bytes += word.length;
+        if (word.length > SPEC_MAX_INLINE_BODY) return false;
         /* The watched tubes are checked against the caller's ACL, which is known only now. */
-        if (call->op == OP_RESERVE && word_is(bytes_of(call->words[i]), "WATCH")) return false;
+        if (call->op == OP_RESERVE && word_is(word, "WATCH")) return false;
     }
-    return bytes <= MOST_BYTES && call->op != OP_KICK && call->op != OP_DROP;
+    return bytes <= MOST_BYTES;
 }
 
 /* The tube's crowd, which may be empty, or NULL if all are taken. */
@@ -138,7 +142,7 @@ bool crowd_admit(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleStr
     uint64_t turn = pump_turn();
     Crowd *crowd = turn ? crowd_for(RedisModule_GetSelectedDb(ctx), bytes_of(tube), turn) : NULL;
     if (!crowd || !expects_company(crowd, turn, RedisModule_GetClientId(ctx)) ||
-        crowd->count == MOST_MEMBERS || !is_small(call))
+        crowd->count == MOST_MEMBERS || !can_share(call))
         return false;
 
     Member *member = &crowd->members[crowd->count++];

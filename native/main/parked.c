@@ -7,7 +7,7 @@
 #include "main/blocked.h"
 #include "main/text.h"
 
-enum { RECHECK_MILLISECONDS = 1000, ID_WIDTH = 7 };
+enum { RECHECK_MILLISECONDS = 1000 };
 
 typedef struct Parked {
     Blocked client;
@@ -106,9 +106,7 @@ void parked_begin(RedisModuleCtx *ctx, RedisModuleString *tube, const Call *call
     if (!plan_recheck(parked)) pump_soon(&parked->task);
 }
 
-void parked_wake(Bytes ids) {
-    for (Reader reader = {.rest = ids}; reader.rest.length >= ID_WIDTH;)
-        for (Parked *parked = first_for(wire_get_uint(&reader, ID_WIDTH)); parked;
-             parked = parked->next)
-            pump_soon(&parked->task);
+void parked_wake(uint64_t id) {
+    for (Parked *parked = first_for(id); parked; parked = parked->next)
+        pump_soon(&parked->task);
 }

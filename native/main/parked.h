@@ -5,9 +5,7 @@
 #include "main/tubes.h"
 
 void parked_begin(RedisModuleCtx *ctx, RedisModuleString *tube, const Call *call, ParkPlan plan);
-
-/* `ids` are seven bytes each. */
-void parked_wake(Bytes ids);
+void parked_wake(uint64_t id);
 
 size_t parked_clients(void);
 void parked_start(void);

@@ -46,6 +46,8 @@ enum {
 };
 enum { REDISMODULE_LOADING_ENDED = 3, REDISMODULE_EVENTLOOP_BEFORE_SLEEP = 0 };
 
+enum { REDISMODULE_READ = 1 };
+
 typedef struct RedisModuleCtx RedisModuleCtx;
 typedef struct RedisModuleString RedisModuleString;
 typedef struct RedisModuleCallReply RedisModuleCallReply;
@@ -54,6 +56,7 @@ typedef struct RedisModuleCommand RedisModuleCommand;
 typedef struct RedisModuleDict RedisModuleDict;
 typedef struct RedisModuleDictIter RedisModuleDictIter;
 typedef struct RedisModuleInfoCtx RedisModuleInfoCtx;
+typedef struct RedisModuleKey RedisModuleKey;
 typedef struct RedisModuleServerInfo RedisModuleServerInfo;
 typedef struct RedisModuleUser RedisModuleUser;
 typedef uint64_t RedisModuleTimerID;
@@ -139,6 +142,7 @@ typedef struct {
     X(size_t, CallReplyLength, RedisModuleCallReply *) \
     X(const char *, CallReplyStringPtr, RedisModuleCallReply *, size_t *) \
     X(int, CallReplyType, RedisModuleCallReply *) \
+    X(void, CloseKey, RedisModuleKey *) \
     X(int, CreateCommand, RedisModuleCtx *, const char *, RedisModuleCmdFunc, const char *, int, \
       int, int) \
     X(RedisModuleDict *, CreateDict, RedisModuleCtx *) \
@@ -175,6 +179,7 @@ typedef struct {
     X(int, GetSelectedDb, RedisModuleCtx *) \
     X(RedisModuleServerInfo *, GetServerInfo, RedisModuleCtx *, const char *) \
     X(RedisModuleCtx *, GetThreadSafeContext, RedisModuleBlockedClient *) \
+    X(int, HashGet, RedisModuleKey *, int, ...) \
     X(RedisModuleString *, HoldString, RedisModuleCtx *, RedisModuleString *) \
     X(int, InfoAddFieldCString, RedisModuleInfoCtx *, const char *, const char *) \
     X(int, InfoAddFieldLongLong, RedisModuleInfoCtx *, const char *, long long) \
@@ -183,6 +188,7 @@ typedef struct {
     X(int, KeyExists, RedisModuleCtx *, RedisModuleString *) \
     X(int, LoadConfigs, RedisModuleCtx *) \
     X(void, Log, RedisModuleCtx *, const char *, const char *, ...) \
+    X(RedisModuleKey *, OpenKey, RedisModuleCtx *, RedisModuleString *, int) \
     X(int, RedactClientCommandArgument, RedisModuleCtx *, int) \
     X(int, RegisterEnumConfig, RedisModuleCtx *, const char *, int, unsigned, const char **, \
       const int *, int, int (*)(const char *, void *), \

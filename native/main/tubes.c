@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/slot.h"
 #include "generated.h"
+#include "main/cargo.h"
 #include "main/library.h"
 #include "main/parked.h"
 #include "main/server.h"
@@ -15,6 +16,7 @@
 #define NEVER (UINT64_C(1) << 53)
 
 enum { RETRY_MILLISECONDS = 100, OFFER_MILLISECONDS = 2000, LEASE_TIME_DIGITS = 13 };
+enum { ERRAND_SETTLE = 's' };
 
 static RedisModuleDict *tracked;
 static uint64_t offer_era = 1;
@@ -168,6 +170,15 @@ static RedisModuleString *describe(const Call *calls, size_t count, size_t waite
     return string_of(buffer_bytes(&buffer));
 }
 
+static void run_errands(RedisModuleCtx *ctx, const Call *call, Bytes errands) {
+    for (Reader reader = {.rest = errands}; reader.rest.length > 0 && !reader.failed;) {
+        if (wire_get_uint(&reader, 1) == ERRAND_SETTLE)
+            parked_wake(wire_get_uint(&reader, 7));
+        else
+            cargo_deliver(ctx, call, &reader);
+    }
+}
+
 Answer tubes_call(RedisModuleCtx *ctx, RedisModuleString *name, const Call *calls, size_t count,
                   bool writes, Caller caller) {
     static Buffer words;
@@ -181,19 +192,21 @@ Answer tubes_call(RedisModuleCtx *ctx, RedisModuleString *name, const Call *call
     for (size_t i = 0; i < count; i++)
         buffer_append(&words, calls[i].words, calls[i].count * sizeof *head);
 
-    RedisModuleCallReply *reply =
-        library_call(ctx, writes ? FUNCTION_WRITE : FUNCTION_READ, name,
-                     (RedisModuleString **)words.data, words.length / sizeof *head);
+    RedisModuleString **args = (RedisModuleString **)words.data;
+    cargo_make_stubs(calls, args + 2);
+    RedisModuleCallReply *reply = library_call(ctx, writes ? FUNCTION_WRITE : FUNCTION_READ, name,
+                                               args, words.length / sizeof *head);
+    cargo_free_stubs(calls, args + 2);
     string_free(head[1]);
     if (!reply) return answer_of_error(library_error(), count);
 
     RedisModuleCallReply *last = reply;
     if (RedisModule_CallReplyType(reply) == REDISMODULE_REPLY_ARRAY)
         last = RedisModule_CallReplyArrayElement(reply, RedisModule_CallReplyLength(reply) - 1);
-    Answer answer = {.reply = reply, .script.rest = bytes_of_reply(last)};
+    Answer answer = {.reply = reply, .ctx = ctx, .script.rest = bytes_of_reply(last)};
     uint64_t due = wire_get_uint(&answer.script, 7);
     bool has_work = wire_get_uint(&answer.script, 1);
-    parked_wake(wire_get_string(&answer.script));
+    run_errands(ctx, calls, wire_get_string(&answer.script));
     if (!tube && due < NEVER) tube = tubes_get(db, bytes_of(name));
     if (tube) note_state(tube, due, has_work);
     return answer;

@@ -46,7 +46,8 @@ typedef struct {
     Task forget_offer;
 } Tube;
 
-/* The caller frees the answer. */
+/* Only a lone call may have large bodies. The caller plays the answer before it writes again, and
+ * frees it. */
 Answer tubes_call(RedisModuleCtx *ctx, RedisModuleString *name, const Call *calls, size_t count,
                   bool writes, Caller caller);
 /* One write that cannot wait. */

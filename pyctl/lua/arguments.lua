@@ -135,8 +135,9 @@ function arguments.refuse_count(command)
   refuse("ERR wrong number of arguments; the syntax is " .. command.syntax)
 end
 
-local function parse_options(command, args, first, last)
-  local options, kinds = {}, command.options
+-- Also notes in `keywords`, if given, the keyword of each value by its offset from `first`.
+local function parse_options(command, args, first, last, keywords)
+  local options, kinds, start = {}, command.options, first
   while first <= last do
     local keyword = args[first]
     if not kinds[keyword] then
@@ -155,35 +156,49 @@ local function parse_options(command, args, first, last)
       options[keyword] = first + 1
       break
     else
+      if keywords then
+        keywords[first + 1 - start] = keyword
+      end
       options[keyword], first = arguments[kind](args[first + 1], keyword), first + 2
     end
   end
   return options
 end
 
--- Returns the options by keyword, read-only. A keyword that takes all the remaining words gives
--- the index of the first.
+-- Brings the options of an earlier call up to date. Returns false unless its keywords were these.
+local function reread(known, kinds, args, first, last)
+  local words, keywords = known.words, known.keywords
+  for i = first, last do
+    local word = args[i]
+    if word ~= words[i - first + 1] then
+      local keyword = keywords[i - first]
+      if not keyword then
+        return false
+      end
+      known.options[keyword], words[i - first + 1] = arguments[kinds[keyword]](word, keyword), word
+    end
+  end
+  return true
+end
+
+-- Returns the options by keyword, read-only and good until the command's next call. A keyword that
+-- takes all the remaining words gives the index of the first.
 function arguments.options(command, args, first, last)
   if first > last then
     return arguments.NO_OPTIONS
-  elseif not command.last_words then
+  elseif not command.known then
     return parse_options(command, args, first, last)
   end
-  -- A client sends the same options over and over, and equal strings compare by address.
-  local words = command.last_words
-  local same = words.count == last - first
-  for i = first, same and last or 0 do
-    same = same and args[i] == words[i - first]
+  -- Clients send the same keywords over and over, and equal strings compare by address.
+  local known = command.known[last - first]
+  if known and reread(known, command.options, args, first, last) then
+    return known.options
   end
-  if same then
-    return command.last_options
-  end
-  local options = parse_options(command, args, first, last)
+  local keywords = {}
+  local options = parse_options(command, args, first, last, keywords)
   if not options.WATCH then
-    for i = first, last do
-      words[i - first] = args[i]
-    end
-    words.count, command.last_options = last - first, options
+    local words = { unpack(args, first, last) }
+    command.known[last - first] = { words = words, keywords = keywords, options = options }
   end
   return options
 end

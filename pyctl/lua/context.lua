@@ -14,6 +14,7 @@ local context = {
   max_backoff = 0, -- Milliseconds.
   eviction_policy = "",
   evicts = false, -- Whether that policy could evict our keys.
+  stubbed = false, -- The arguments, if the module has put stubs for their large bodies.
   must_write = false, -- Set by a command whose reply must be backed by a write.
 }
 

@@ -2,7 +2,7 @@
 --
 -- From the module, the arguments are its settings, a description of the calls, then their words.
 -- The reply is the bodies, if any, then one string: when the tube is next due, whether it has
--- work, which jobs were settled, and the reply script of each call.
+-- work, its errands for the module, and the reply script of each call.
 
 local context = require("context")
 local reply = require("reply")
@@ -31,7 +31,7 @@ for _, command in ipairs(COMMANDS) do
     command.run = command.run or family[command.name]
     command.together = command.together or family[command.name .. "_together"]
   end
-  command.last_words = command.together and {}
+  command.known = command.together and {}
 end
 
 local dispatch = {}
@@ -89,7 +89,7 @@ function dispatch.run(name, writes, groups, position, args, first)
     -- Should anything below fail, the decoded header must not be trusted again.
     tube.header = tubes.STALE
   end
-  reply.bodies, reply.settled, context.leases, context.must_write = false, false, 0, false
+  reply.bodies, reply.errands, context.leases, context.must_write = false, false, 0, false
   repeat
     local op, calls, words
     op, calls, words, position = struct_unpack(">BBI2", groups, position)
@@ -118,14 +118,14 @@ local function entry(writes)
     context.now, context.waiters, caller, context.lease_stem, position =
       struct_unpack(">I7I4BBc0", args[2])
     context.may_wait, context.must_wait = caller == BLOCKABLE, caller == AWAY_FROM_TUBE
-    context.forwarded = caller == FORWARDED
+    context.forwarded, context.stubbed = caller == FORWARDED, args
     local tube, scripts = dispatch.run(keys[1], writes, args[2], position, args, 3)
     if not tube then
       return redis.error_reply(scripts)
     end
-    local settled = reply.settled and table.concat(reply.settled) or ""
-    local result = pack(">I7BI4", tube.due, states.has_work(tube) and 1 or 0, #settled)
-      .. settled .. scripts
+    local errands = reply.errands and table.concat(reply.errands) or ""
+    local result = pack(">I7BI4", tube.due, states.has_work(tube) and 1 or 0, #errands)
+      .. errands .. scripts
     local bodies = reply.bodies
     if not bodies then
       return result

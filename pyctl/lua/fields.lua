@@ -122,8 +122,8 @@ end
 function fields.reply(tube, job, names)
   local items, read, value = {}, fields.read, reply.value
   for i, name in ipairs(names) do
-    local encode = name == "body" and job.weight > 0 and reply.body or value
-    items[2 * i - 1], items[2 * i] = labels[name], encode(read[name](tube, job))
+    items[2 * i - 1] = labels[name]
+    items[2 * i] = name == "body" and jobs.body_reply(tube, job) or value(read[name](tube, job))
   end
   return reply.pairs(items)
 end

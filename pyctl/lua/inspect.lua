@@ -35,7 +35,7 @@ end
 function inspect.peek(tube, args, first)
   local id = peeked_id(tube, args[first])
   local job = id and jobs.load(tube, id)
-  return job and reply.array({ reply.integer(id), reply.body(jobs.body(tube, job)) }) or reply.NIL
+  return job and reply.array({ reply.integer(id), jobs.body_reply(tube, job) }) or reply.NIL
 end
 
 function inspect.statsjob(tube, args, first)

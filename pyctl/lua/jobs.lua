@@ -4,8 +4,10 @@
 -- and the job's state is wherever its id is queued.
 
 local blocks = require("blocks")
+local cargo = require("cargo")
 local keys = require("keys")
 local reply = require("reply")
+local spec = require("spec")
 
 local call, pack = redis.call, struct.pack
 
@@ -47,7 +49,7 @@ local WITH_DEFAULTS = { __index = DEFAULTS }
 
 local jobs = {
   -- A larger body is stored apart, so that changing the record does not copy it.
-  MOST_INLINE = 1024,
+  MOST_INLINE = spec.MAX_INLINE_BODY,
   PREVIEW = 256,
   -- Above this weight the record keeps a preview, so that describing a job never copies much.
   MOST_READ_WHOLE = 16,
@@ -145,13 +147,29 @@ local function body_fields(first, count)
   return unpack(fields)
 end
 
--- The stored strings that end in the bodies of consecutive jobs of one weight.
-function jobs.fetch(key, first, count, weight)
-  if weight > 0 then
-    return call("HMGET", key, body_fields(first, count))
-  end
+-- The records of consecutive ids, with false for those that are no job's.
+function jobs.records(key, first, count)
   local index = first % SIZE + 1
   return call("HMGET", key, unpack(RECORD, index, index + count - 1))
+end
+
+-- For a reply: what ends in the bodies of consecutive jobs of one weight. Empty if they are gone.
+function jobs.attachments(key, first, count, weight)
+  if weight == 0 then
+    return jobs.records(key, first, count)
+  end
+  local found = {}
+  for i = 1, call("EXISTS", key) * count do
+    found[i] = cargo.attachment(key, keys.body(first + i - 1))
+  end
+  return found
+end
+
+function jobs.body_reply(tube, job)
+  if job.weight == 0 then
+    return reply.value(job.inline)
+  end
+  return reply.body(cargo.attachment(blocks.key(tube, job.id), keys.body(job.id)))
 end
 
 function jobs.body(tube, job)

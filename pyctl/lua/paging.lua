@@ -40,7 +40,7 @@ end
 
 -- Adds the jobs that exist among `count` ids of one block, until the page has `most`.
 local function add(tube, page, most, first, count, order, state, hold)
-  local records = jobs.fetch(blocks.key(tube, first), first, count, 0)
+  local records = jobs.records(blocks.key(tube, first), first, count)
   for i = 1, count do
     if records[i] and #page < most then
       local job = jobs.decode(first + i - 1, records[i])

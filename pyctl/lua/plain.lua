@@ -83,6 +83,7 @@ local function describe_server()
   calls = calls + 1
   context.now, context.waiters = time[1] * 1e6 + time[2], 0
   context.may_wait, context.must_wait, context.forwarded = false, false, false
+  context.stubbed = false
   context.lease_stem = ("%s%x-%x"):format(info:match("run_id:(%x+)"):sub(1, 8), context.now, calls)
   local policy = info:match("maxmemory_policy:(%S+)")
   context.configure(false, spec.DEFAULT_MAX_BODY, spec.DEFAULT_MAX_BACKOFF * 1000, policy)

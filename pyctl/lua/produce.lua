@@ -121,7 +121,7 @@ function produce.restore(tube, args, first, final, command)
   local existing = origin and repeats.holder(tube, origin) or key and repeats.holder(tube, key)
   local job = not existing and restored_job(options)
   if job then
-    store.restore(tube, job, args[first], restored_failure(options), options.BURIED)
+    store.restore(tube, job, args, first, restored_failure(options), options.BURIED)
     if key then
       repeats.claim(tube, key, job.id)
     end

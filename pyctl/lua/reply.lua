@@ -7,8 +7,8 @@ local reply = {
   NIL = "n",
   -- Bodies travel beside the script, so that they are not copied into it.
   bodies = false,
-  -- The ids of jobs whose end somebody may be waiting for, packed.
-  settled = false,
+  -- What the module is to do straight after the call.
+  errands = false,
 }
 
 local function text(kind, value)
@@ -137,9 +137,19 @@ function reply.park(id, timeout, script)
   return pack(">c1I7I6", "p", id, timeout) .. script
 end
 
+local function ask(errand)
+  reply.errands = reply.errands or {}
+  reply.errands[#reply.errands + 1] = errand
+end
+
+-- Wakes those who wait for this job's end.
 function reply.settle(id)
-  reply.settled = reply.settled or {}
-  reply.settled[#reply.settled + 1] = pack(">I7", id)
+  ask(pack(">c1I7", "s", id))
+end
+
+-- Has the word at this place in the call written to a hash.
+function reply.deliver(key, field, place)
+  ask(pack(">c1I4c0I4c0I4", "d", #key, key, #field, field, place))
 end
 
 -- Ends the call with an error reply. Raise it before the first write: Redis undoes nothing.

@@ -49,7 +49,7 @@ end
 local function lease_out(add, tube, first, count, shape, lease, worker)
   local _, ttr, reserves, attempt, skip, weight = struct_unpack(SHAPE, shape)
   local key = blocks.key(tube, first)
-  local stored = jobs.fetch(key, first, count, weight)
+  local stored = jobs.attachments(key, first, count, weight)
   if not stored[1] then
     reply.refuse("ERR the key " .. key .. " was deleted or evicted, and its jobs are lost")
   end

@@ -1,6 +1,7 @@
 -- Adds new jobs to a tube.
 
 local blocks = require("blocks")
+local cargo = require("cargo")
 local context = require("context")
 local jobs = require("jobs")
 local keys = require("keys")
@@ -30,31 +31,29 @@ function store.job_of(options)
   })
 end
 
-local last = { options = {} }
+local last = {}
 
 -- What new jobs with these options have in common. Most puts repeat the options of the one before.
 local function template(options, delay, lap, weight)
-  local before = last.options
   if
-    delay ~= last.delay
+    options.PRIORITY ~= last.priority
+    or delay ~= last.delay
+    or options.TTR ~= last.ttr
+    or options.RETRIES ~= last.retries
+    or options.BACKOFF ~= last.backoff
+    or options.EXPIRES ~= last.expires
+    or options.KEEP ~= last.keep
     or lap ~= last.lap
     or weight ~= last.weight
-    or options ~= before
-      and (
-        options.PRIORITY ~= before.PRIORITY
-        or options.TTR ~= before.TTR
-        or options.RETRIES ~= before.RETRIES
-        or options.BACKOFF ~= before.BACKOFF
-        or options.EXPIRES ~= before.EXPIRES
-        or options.KEEP ~= before.KEEP
-        or options.UNIQUE
-        or before.UNIQUE
-      )
+    or options.UNIQUE
+    or last.unique
   then
     local job = store.job_of(options)
     job.delay, job.lap, job.weight = delay, lap, weight
     local encoded = jobs.encode(job)
-    last.options, last.delay, last.lap, last.weight = options, delay, lap, weight
+    last.priority, last.delay, last.ttr = options.PRIORITY, delay, options.TTR
+    last.retries, last.backoff, last.unique = options.RETRIES, options.BACKOFF, options.UNIQUE
+    last.expires, last.keep, last.lap, last.weight = options.EXPIRES, options.KEEP, lap, weight
     last.encoded, last.shape, last.rank = encoded, jobs.shape(job, encoded), jobs.rank(job)
   end
   return jobs.header(context.now, last.encoded), last.shape, last.rank
@@ -76,15 +75,20 @@ local function put_small(tube, id, options, delay, bodies, first, final)
   states.enqueue(tube, id, count, shape, rank, due_after(delay))
 end
 
--- Writes a large body. Returns its weight, and what the record keeps of it.
-local function put_apart(tube, id, body)
-  local weight = math.ceil(#body / 1024)
-  call("HSET", blocks.key(tube, id), keys.body(id), body)
-  return weight, weight > jobs.MOST_READ_WHOLE and body:sub(1, jobs.PREVIEW) or ""
+local function size_of(bodies, i)
+  local size = #bodies[i]
+  return size <= MOST_INLINE and size or cargo.size(bodies, i)
 end
 
-local function put_large(tube, id, options, delay, body)
-  local weight, inline = put_apart(tube, id, body)
+-- Writes a large body. Returns its weight, and what the record keeps of it.
+local function put_apart(tube, id, bodies, i)
+  local weight = math.ceil(cargo.size(bodies, i) / 1024)
+  cargo.write(blocks.key(tube, id), keys.body(id), bodies, i)
+  return weight, weight > jobs.MOST_READ_WHOLE and bodies[i]:sub(1, jobs.PREVIEW) or ""
+end
+
+local function put_large(tube, id, options, delay, bodies, i)
+  local weight, inline = put_apart(tube, id, bodies, i)
   local header, shape, rank = template(options, delay, tube.lap, weight)
   call("HSET", blocks.key(tube, id), RECORD[id % SIZE + 1], header .. inline)
   states.enqueue(tube, id, 1, shape, rank, due_after(delay))
@@ -127,7 +131,7 @@ end
 function store.put(tube, options, bodies, first, final)
   local bytes, largest, delay = 0, 0, delay_of(options)
   for i = first, final do
-    local size = #bodies[i]
+    local size = size_of(bodies, i)
     bytes, largest = bytes + size, size > largest and size or largest
   end
   local id = admit(tube, final - first + 1, bytes, largest)
@@ -140,7 +144,7 @@ function store.put(tube, options, bodies, first, final)
   end
   for i = first, final do
     if #bodies[i] > MOST_INLINE then
-      put_large(tube, id + i - first, options, delay, bodies[i])
+      put_large(tube, id + i - first, options, delay, bodies, i)
     else
       put_small(tube, id + i - first, options, delay, bodies, i, i)
     end
@@ -148,12 +152,13 @@ function store.put(tube, options, bodies, first, final)
   return id
 end
 
--- Adds a job that has a past, and gives it its id.
-function store.restore(tube, job, body, failure, is_buried)
-  job.id = admit(tube, 1, #body, #body)
-  job.lap, job.inline = tube.lap, body
-  if #body > MOST_INLINE then
-    job.weight, job.inline = put_apart(tube, job.id, body)
+-- Adds a job that has a past, with the body bodies[i], and gives it its id.
+function store.restore(tube, job, bodies, i, failure, is_buried)
+  local size = size_of(bodies, i)
+  job.id = admit(tube, 1, size, size)
+  job.lap, job.inline = tube.lap, bodies[i]
+  if size > MOST_INLINE then
+    job.weight, job.inline = put_apart(tube, job.id, bodies, i)
   end
   if failure then
     job.failures = math.max(job.failures, 1)

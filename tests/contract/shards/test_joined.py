@@ -1,7 +1,9 @@
 """Standalone servers joined by CLUSTERSET serve as one queue."""
 
 import random
+import re
 from itertools import count
+from pathlib import Path
 
 import pytest
 from redis.crc import key_slot
@@ -42,6 +44,19 @@ def test_any_member_runs_any_command_on_the_owner(members):
     assert refusal(a, "PUT", THERE, "x", "TTR", "y").startswith("ERR TTR")
     assert as_map(a("STATS"))["total-jobs"] == 2
     assert a("FIND", ids[0]) == THERE.encode()
+
+
+def test_a_large_body_is_logged_in_one_transaction_with_its_job():
+    body = b"large" * 1000
+    with Server() as a, Server("--appendonly", "yes", "--appendfsync", "always") as b:
+        join(a, b)
+        ids = [server("PUT", THERE, body) for server in (a, b)]
+        (log,) = Path(b.redis.config_get("dir")["dir"]).glob("*/*.incr.aof")
+        transactions = re.findall(rb"\nmulti\r.*?\nexec\r", log.read_bytes(), re.I | re.S)
+        assert sum(body in each and b"}:tube\r" in each for each in transactions) == 2
+        b.restart()
+        join(a, b)
+        assert [b("PEEK", THERE, job_id)[1] for job_id in ids] == [body, body]
 
 
 def test_a_waiter_on_one_member_is_served_by_the_other(members):
