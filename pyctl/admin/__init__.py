@@ -2,6 +2,7 @@
 
 from pyctl.admin.api import Admin
 from pyctl.admin.bulk import Bulk, Progress
+from pyctl.admin.doctor import Finding
 from pyctl.admin.models import (
     Cause,
     HistoryPoint,
@@ -21,15 +22,19 @@ from pyctl.admin.models import (
     WorkerCounts,
 )
 from pyctl.admin.search import ALL_JOBS, FAILURES, STATES, JobFilter
+from pyctl.admin.transfer import BadLineError, Imported
 
 __all__ = [
     "ALL_JOBS",
     "FAILURES",
     "STATES",
     "Admin",
+    "BadLineError",
     "Bulk",
     "Cause",
+    "Finding",
     "HistoryPoint",
+    "Imported",
     "JobDetail",
     "JobFilter",
     "JobInfo",

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Self
+from typing import IO, Self
 
-from pyctl.admin import keys, search, servers, tubes
+from pyctl.admin import doctor, keys, search, servers, transfer, tubes
 from pyctl.admin.bulk import Bulk
+from pyctl.admin.doctor import Finding
 from pyctl.admin.models import (
     Cause,
     HistoryPoint,
@@ -189,6 +190,27 @@ class Admin:
         """As `delete`, but to move them to a tube. They keep state and history, and get new ids."""
         return Bulk(self.client, "move", where, limit, rate, to)
 
+    def export_jobs(
+        self, out: IO[bytes], where: JobFilter = ALL_JOBS, *, meter: transfer.Meter | None = None
+    ) -> int:
+        """Write the matches as JSON Lines, and return how many. The jobs stay as they are."""
+        return transfer.export(self.client, where, out, meter)
+
+    def import_jobs(
+        self,
+        source: IO[bytes],
+        *,
+        to: str | None = None,
+        label: str = "",
+        dry_run: bool = False,
+        meter: transfer.Meter | None = None,
+    ) -> transfer.Imported:
+        """Check every line or raise `BadLineError`, then add the jobs to their tubes or `to` one.
+
+        Jobs that were imported under the same `label` in the last 7 days are skipped.
+        """
+        return transfer.Import(self.client, to, label, meter).run(source, dry_run)
+
     # Workers
 
     def workers(
@@ -260,6 +282,10 @@ class Admin:
     def shards(self) -> list[Shard]:
         """Describe each primary, dead or alive, with its INFO and a fresh test of its link."""
         return servers.shards(self.client)
+
+    def doctor(self) -> list[Finding]:
+        """Examine the servers and the tubes. Each check gives its faults, or one `ok`."""
+        return doctor.examine(self.client)
 
     def keys(
         self, match: str | None = None, *, after: str | None = None, count: int = 100

@@ -79,9 +79,9 @@ class Portable(Struct, omit_defaults=True, forbid_unknown_fields=True, kw_only=T
     failed_worker: Text | None = None
     retried_at_ms: Time | None = None
 
-    def check(self) -> None:
+    def check(self, max_body: int) -> None:
         """Raise ValueError for what the types do not rule out."""
-        for name, (least, most) in _LENGTHS.items():
+        for name, (least, most) in (("body", (0, max_body)), *_LENGTHS.items()):
             value = getattr(self, name)
             if value is not None and not least <= (size := len(as_bytes(value))) <= most:
                 raise ValueError(f"`{name}` has {size} bytes, and must have {least} to {most}")

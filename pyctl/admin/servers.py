@@ -33,11 +33,11 @@ def ask(
 
 
 def full_info(client: Client, node: Node) -> dict[str, Any]:
-    return dict(node.call("INFO", "default", client.name.text.lower()))
+    return dict(node.call("INFO", "default", client.name.lower))
 
 
-def round_trips(node: Node) -> dict[str, Link]:
-    """Test the links from `node`, and return them by shard id."""
+def round_trips(node: Node) -> dict[Address, Link]:
+    """Test the links from `node`, and return them by peer."""
     if not node.topology():
         return {}
     reply = node.command("NETWORKTEST", "TIMEOUT", seconds(LINK_TIMEOUT))
@@ -47,7 +47,7 @@ def round_trips(node: Node) -> dict[str, Link]:
     for shard in topology.shards if topology else ():
         if trip := trips.get(shard.id):
             error = text(trip["error"]) if "error" in trip else None
-            links[shard.id] = Link(shard.status, shard.pending, trip.get("rtt-us"), error)
+            links[shard.address] = Link(shard.status, shard.pending, trip.get("rtt-us"), error)
     return links
 
 
@@ -81,7 +81,7 @@ def shards(client: Client) -> list[Shard]:
             slots.describe(shard.slots),
             _SELF
             if shard.id == topology.my_id
-            else links.get(shard.id, Link(shard.status, shard.pending, None, None)),
+            else links.get(shard.address, Link(shard.status, shard.pending, None, None)),
             infos[members[shard.id]],
         )
         for shard in topology.shards

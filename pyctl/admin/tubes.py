@@ -62,13 +62,13 @@ def _tube(row: list[Any]) -> Tube:
 
 def listing(
     client: Client,
-    match: str | None,
-    search: str,
-    nonempty: bool,
-    sort: str,
-    descending: bool,
-    offset: int,
-    count: int | None,
+    match: str | None = None,
+    search: str = "",
+    nonempty: bool = False,
+    sort: str = "name",
+    descending: bool = False,
+    offset: int = 0,
+    count: int | None = None,
 ) -> Listing[Tube]:
     if sort not in WIRE:
         raise ValueError(f"Tubes are sorted by one of {', '.join(WIRE)}, not by {sort!r}.")

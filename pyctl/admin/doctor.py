@@ -1,0 +1,243 @@
+"""Checks of a deployment, each with its remedy."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from pyctl.admin import moving, servers, tubes
+from pyctl.admin.models import Link, Tube
+from pyctl.client.sync import Client
+from pyctl.cluster.node import Node, NodeError
+from pyctl.core.errors import Error
+from pyctl.core.url import Address
+from pyctl.spec.limits import FORMAT_VERSION
+
+Level: TypeAlias = Literal["ok", "warning", "problem"]
+
+CHECKS = ("servers", "persistence", "eviction", "memory", "replicas", "versions", "links", "tubes")
+NEARLY_FULL = 0.9
+MOST_LAG_SECONDS = 10
+SETTINGS = ("appendfsync", "save", "cluster-require-full-coverage")
+
+
+class Finding(NamedTuple):
+    """A `problem` is doing harm or loses jobs at the next restart; a `warning` is a risk."""
+
+    check: str
+    level: Level
+    message: str
+    remedy: str | None = None
+    subjects: tuple[str, ...] = ()
+    """The servers or tubes of which it is true."""
+
+
+@dataclass
+class _Server:
+    info: dict[str, Any]
+    module: dict[str, Any]
+    """The module's part of INFO, without its prefix. Empty if the module is not loaded."""
+    settings: dict[str, str] = field(default_factory=dict)
+    """Empty if CONFIG is forbidden."""
+    links: dict[Address, Link] = field(default_factory=dict)
+    links_error: str | None = None
+
+    @property
+    def is_primary(self) -> bool:
+        return bool(self.info["role"] == "master")
+
+    @property
+    def replicas(self) -> list[dict[str, Any]]:
+        entries = (self.info.get(f"slave{n}") for n in range(self.info["connected_slaves"]))
+        return [entry for entry in entries if entry]
+
+
+def examine(client: Client) -> list[Finding]:
+    answers = _ask_servers(client)
+    found: list[tuple[str, Finding]] = []
+    for address, server in answers.items():
+        findings = _silent(server) if isinstance(server, NodeError) else _of_server(client, server)
+        found += ((str(address), finding) for finding in findings)
+    live = {address: s for address, s in answers.items() if isinstance(s, _Server)}
+    found += _mixed_versions(live)
+    found += _of_tubes(client)
+    subjects: dict[Finding, list[str]] = {}
+    for subject, finding in found:
+        subjects.setdefault(finding, []).append(subject)
+    results = []
+    for check in CHECKS:
+        faults = [
+            finding._replace(subjects=tuple(filter(None, names)))
+            for finding, names in subjects.items()
+            if finding.check == check
+        ]
+        results += faults or [Finding(check, "ok", f"No fault found{_reach(answers, live)}.")]
+    return results
+
+
+def _reach(asked: Mapping[Address, object], live: Mapping[Address, object]) -> str:
+    return "" if len(live) == len(asked) else " on the servers that answered"
+
+
+def _ask_servers(client: Client) -> dict[Address, _Server | NodeError]:
+    question = partial(_read_server, client)
+    answers = servers.ask(client, client.primaries(), question)
+    replicas = [
+        Address(str(entry["ip"]), entry["port"])
+        for server in answers.values()
+        if isinstance(server, _Server)
+        for entry in server.replicas
+    ]
+    return answers | servers.ask(client, replicas, question)
+
+
+def _read_server(client: Client, node: Node) -> _Server:
+    info, prefix = servers.full_info(client, node), f"{client.name.lower}_"
+    module = {name.removeprefix(prefix): info[name] for name in info if name.startswith(prefix)}
+    server = _Server(info, module if "format_version" in module else {})
+    with suppress(NodeError):
+        reply = [word.decode() for word in node.call("CONFIG", "GET", *SETTINGS)]
+        server.settings = dict(zip(reply[::2], reply[1::2], strict=True))
+    if server.module and server.is_primary:
+        try:
+            server.links = servers.round_trips(node)
+        except NodeError as error:
+            server.links_error = error.cause
+    return server
+
+
+def _silent(error: NodeError) -> list[Finding]:
+    remedy = "Start it, or check the network and that this user may run INFO there."
+    return [Finding("servers", "problem", f"It could not be examined: {error.cause}.", remedy)]
+
+
+def _of_server(client: Client, server: _Server) -> Iterator[Finding]:
+    checks: list[Callable[[_Server], Iterator[Finding]]] = [_persistence, _memory, _links]
+    if server.is_primary:
+        checks += (_replicas, _coverage)
+    for check in checks:
+        yield from check(server)
+    yield from _versions(client, server)
+
+
+def _persistence(server: _Server) -> Iterator[Finding]:
+    finding, info = partial(Finding, "persistence"), server.info
+    enable = "Run CONFIG SET appendonly yes, and put that setting in redis.conf."
+    if not info["aof_enabled"] and server.settings.get("save") == "":
+        yield finding("problem", "Nothing is saved to disk: a restart loses every job.", enable)
+    elif not info["aof_enabled"]:
+        text = "There is no append-only file: a crash loses all changes since the last snapshot."
+        yield finding("warning", text, enable)
+    elif server.settings.get("appendfsync") == "no":
+        text = "appendfsync is no: a power cut may lose half a minute of changes."
+        yield finding("warning", text, "Set appendfsync to always or everysec.")
+    statuses = "aof_last_write_status", "aof_last_bgrewrite_status", "rdb_last_bgsave_status"
+    if any(info.get(status, "ok") != "ok" for status in statuses):
+        remedy = "Read the server's log, and check the space and permissions of its directory."
+        yield finding("problem", "The last write to disk failed.", remedy)
+
+
+def _memory(server: _Server) -> Iterator[Finding]:
+    policy, used, most = (server.info[n] for n in ("maxmemory_policy", "used_memory", "maxmemory"))
+    if policy.startswith("allkeys"):
+        text = f"maxmemory-policy is {policy}, which could evict jobs, so puts are refused."
+        yield Finding("eviction", "problem", text, "Set maxmemory-policy to noeviction.")
+    remedy = "Raise maxmemory, add workers, or export and delete the jobs that can wait."
+    if most and used >= most:
+        yield Finding("memory", "problem", "It is at maxmemory, so puts are refused.", remedy)
+    elif most and used >= NEARLY_FULL * most:
+        yield Finding("memory", "warning", f"Over {NEARLY_FULL:.0%} of maxmemory is used.", remedy)
+
+
+def _replicas(server: _Server) -> Iterator[Finding]:
+    finding = partial(Finding, "replicas", "warning")
+    if not server.replicas:
+        text = "No replica is connected: its tubes stop with it, and are lost with its disk."
+        yield finding(text, "Start a replica on another machine, with the module loaded.")
+    for replica in server.replicas:
+        if replica["state"] != "online" or replica["lag"] > MOST_LAG_SECONDS:
+            text = f"Its replica {Address(str(replica['ip']), replica['port'])} is behind."
+            yield finding(text, "If it is not just starting, check its log, load and network.")
+
+
+def _coverage(server: _Server) -> Iterator[Finding]:
+    needs_all = server.settings.get("cluster-require-full-coverage") == "yes"
+    if server.info.get("cluster_enabled") and needs_all:
+        text = "One dead shard would stop the tubes of all the others."
+        yield Finding("servers", "warning", text, "Set cluster-require-full-coverage to no.")
+
+
+def _versions(client: Client, server: _Server) -> Iterator[Finding]:
+    if not server.module:
+        text = f"The module {client.name.upper} is not loaded."
+        remedy = f"Start it with --loadmodule {client.name.file}, or give the module's --name."
+        yield Finding("versions", "problem", text, remedy)
+    elif (known := server.module["format_version"]) != FORMAT_VERSION:
+        text = f"Its module has storage format {known}, and this pyctl is for {FORMAT_VERSION}."
+        yield Finding("versions", "warning", text, "Upgrade whichever is older.")
+
+
+def _mixed_versions(live: Mapping[Address, _Server]) -> Iterator[tuple[str, Finding]]:
+    builds = {
+        str(
+            address
+        ): "version {version}, format {format_version}, library {function_prefix}".format(
+            **server.module
+        )
+        for address, server in live.items()
+        if server.module
+    }
+    remedy = "Load one build on every server, replicas first."
+    for address, build in builds.items() if len(set(builds.values())) > 1 else ():
+        yield address, Finding("versions", "warning", f"Modules differ; here is {build}.", remedy)
+
+
+def _links(server: _Server) -> Iterator[Finding]:
+    finding = partial(Finding, "links", "problem")
+    remedy = "Check that the peer is up, and the password, user and TLS settings of the links."
+    for peer, link in server.links.items():
+        if link.error:
+            yield finding(f"The link to {peer} failed: {link.error.rstrip('.')}.", remedy)
+    if server.links_error:
+        text = f"The links could not be tested: {server.links_error}."
+        yield Finding("links", "warning", text, "Allow this user INFOCLUSTER and NETWORKTEST.")
+    if server.module.get("membership") == "lost":
+        text = "It was joined to other servers, and has lost its topology."
+        yield finding(text, "Run pyctl set-cluster again.")
+    if server.module.get("topology_save_failed"):
+        text = "It could not save its topology, and would restart with an old one."
+        yield finding(text, "Make its directory writable, and run pyctl set-cluster again.")
+
+
+def _of_tubes(client: Client) -> Iterator[tuple[str, Finding]]:
+    try:
+        listing = tubes.listing(client, nonempty=True)
+    except Error as error:
+        errors = [("", str(error))]
+    else:
+        errors = list(listing.unreachable)
+        yield from ((tube.name, finding) for tube in listing.items for finding in _of_tube(tube))
+    for address, error_text in errors:
+        text = f"The tubes could not be read: {error_text.rstrip('.')}."
+        if "format" in error_text:
+            remedy = "Load the newer module that wrote this data."
+            yield address, Finding("versions", "problem", text, remedy)
+        remedy = "Mend the other findings, then run this again."
+        yield address, Finding("tubes", "problem", text, remedy)
+
+
+def _of_tube(tube: Tube) -> Iterator[Finding]:
+    finding = partial(Finding, "tubes", "warning")
+    if tube.name == moving.JOURNAL:
+        if tube.ready:
+            text = "A move was cut short, and some of its jobs wait here."
+            yield finding(text, "Run the same move again.")
+        return
+    is_served = tube.workers or tube.waiting or tube.reserved
+    if tube.ready and tube.paused:
+        yield finding("It is paused, and jobs are waiting.", "Run pyctl resume TUBE.")
+    elif tube.ready and not is_served:
+        yield finding("Jobs are ready, and no worker is there.", "Start a worker for the tube.")
+    if tube.buried:
+        yield finding("It has failed jobs.", "See their causes with pyctl failures.")
