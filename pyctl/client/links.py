@@ -35,28 +35,29 @@ class Link:
         return self.pid == os.getpid() and not self._poll.poll(0)
 
     def exchange(self, step: Exchange) -> list[Any]:
+        _, payload, count, blocks_for, _, _ = step
+        connection, reader = self._socket, self._reader
+        replies: list[Any] = []
         try:
-            self._send(step.payload)
-            if step.blocks_for:
-                self._socket.settimeout(self._timeout + step.blocks_for)
-            replies = [self._read() for _ in range(step.replies)]
-            if step.blocks_for:
-                self._socket.settimeout(self._timeout)
+            if len(payload) <= WRITE_BYTES:
+                connection.sendall(payload)
+            else:
+                for start in range(0, len(payload), WRITE_BYTES):
+                    connection.sendall(payload[start : start + WRITE_BYTES])
+            if blocks_for:
+                connection.settimeout(self._timeout + blocks_for)
+            while len(replies) < count:
+                data = connection.recv(READ_BYTES)
+                if not data:
+                    raise ConnectionResetError("the connection was closed")
+                reader.feed(data)
+                while (reply := reader.gets()) is not INCOMPLETE:
+                    replies.append(reply)
+            if blocks_for:
+                connection.settimeout(self._timeout)
         except (OSError, hiredis.ProtocolError) as error:
             raise LinkError(step.address, error, sent=True) from None
         return replies
-
-    def _send(self, payload: bytes) -> None:
-        for start in range(0, len(payload), WRITE_BYTES):
-            self._socket.sendall(payload[start : start + WRITE_BYTES])
-
-    def _read(self) -> Any:
-        while (reply := self._reader.gets()) is INCOMPLETE:
-            data = self._socket.recv(READ_BYTES)
-            if not data:
-                raise ConnectionResetError("the connection was closed")
-            self._reader.feed(data)
-        return reply
 
     def close(self) -> None:
         # In a forked child, redis-py leaves the parent's end of the connection alone.

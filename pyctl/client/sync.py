@@ -88,15 +88,15 @@ class Client(BaseClient):
                 result: T = end.value
                 return result
             if isinstance(request, Call):
-                self._drive(self._session.carry((request,)))
+                self._carry(request)
                 outcome = request.outcome
             else:
-                self._drive(self._session.carry(request))
+                self._drive(self._session.carry(request), {})
                 outcome = [call.outcome for call in request]
 
     def primaries(self) -> list[Address]:
         """Ask which servers own slots now."""
-        return self._drive(self._session.primaries())
+        return self._drive(self._session.primaries(), {})
 
     def close(self) -> None:
         """Close the idle connections. A later call connects again."""
@@ -108,8 +108,23 @@ class Client(BaseClient):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _drive(self, wire: Wire[T]) -> T:
+    def _carry(self, call: Call) -> None:
         held: dict[Address, Link] = {}
+        exchange = self._session.open_shortcut(call)
+        if exchange is None:
+            self._drive(self._session.carry((call,)), held)
+            return
+        replies: list[Any] | Exception
+        try:
+            replies = self._perform(exchange, held)
+        except (LinkError, Error) as failure:
+            replies = failure
+        if rest := self._session.close_shortcut(call, exchange, replies):
+            self._drive(rest, held)
+        else:
+            self._pool.give_back(held)
+
+    def _drive(self, wire: Wire[T], held: dict[Address, Link]) -> T:
         try:
             step = next(wire)
             while True:

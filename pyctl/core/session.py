@@ -7,8 +7,9 @@ from typing import Any
 
 from pyctl.core import resend
 from pyctl.core.calls import Call
-from pyctl.core.codec import Word, pack, pack_words, seconds
+from pyctl.core.codec import pack
 from pyctl.core.confirm import Confirmer, UnconfirmedError
+from pyctl.core.encoder import Encoder
 from pyctl.core.errors import (
     CommandError,
     ConnectionFailedError,
@@ -22,7 +23,6 @@ from pyctl.core.errors import (
 from pyctl.core.resend import ADDING
 from pyctl.core.router import Router
 from pyctl.core.steps import Exchange, Hangup, LinkError, Sleep, Wire
-from pyctl.core.tokens import SpentTokens, new_token
 from pyctl.core.topology import redirection
 from pyctl.core.url import DEFAULT_DEADLINE, Address, Url
 from pyctl.spec.limits import TOKEN_SECONDS
@@ -59,22 +59,17 @@ class Session:
             raise ValueError(f"The deadline must be above 0 and at most {MAX_DEADLINE} seconds.")
         self._clock = clock
         self._name = name
-        self._prefix = name.command("")
         self._deadline = deadline
         self._router = Router(url, name, clock)
         self._confirmer = Confirmer(self._router, clock) if confirm else None
         # A server cannot confirm a put that it has forwarded to another.
-        self._direct: tuple[Word, ...] = ("DIRECT",) if confirm else ()
-        self._spent = SpentTokens()
+        self._encoder = Encoder(name, direct=confirm)
 
     def carry(self, calls: Sequence[Call]) -> Wire[None]:
         """Give each call its final `outcome`."""
         while True:
             if self.begin(calls) or (yield from self.locate(calls)):
-                if len(calls) == 1:
-                    yield from self.attempt(self.route(calls[0]), calls)
-                else:
-                    yield from self._attempt_by_server(calls)
+                yield from self._attempt_by_server(calls)
             unfinished, longest = [], 0.0
             for call in calls:
                 if (pause := self.review(call)) is not None:
@@ -85,6 +80,49 @@ class Session:
             calls = unfinished
             if longest:
                 yield Sleep(longest)
+
+    def open_shortcut(self, call: Call) -> Exchange | None:
+        """Return a new call's first exchange, unless something has to come before it.
+
+        Nearly every call ends with that exchange, and a wire would double what it costs in Python.
+        """
+        now = self._clock()
+        if now >= self._router.fresh_until:
+            return None
+        call.deadline = now + self._deadline
+        if call.wait:
+            call.wait_until = now + call.wait
+        address = self.route(call)
+        try:
+            command, takes = self._encode(call)
+        except (TypeError, ValueError):
+            return None
+        if self._confirmer and call.verb in ADDING:
+            question = self._confirmer.questions.get(address)
+            return Exchange(address, command + question, 2) if question else None
+        return Exchange(address, command, 1, takes)
+
+    def close_shortcut(
+        self, call: Call, exchange: Exchange, replies: list[Any] | Exception
+    ) -> Wire[None] | None:
+        """Give the call its final `outcome`, or return the wire that will."""
+        address, confirmer = exchange.address, self._confirmer
+        if type(replies) is list and not isinstance(replies[0], Exception):
+            call.outcome = replies[0]
+            if len(replies) == 1 or (confirmer and confirmer.is_alone(address, replies[1])):
+                pause = self.review(call)
+                return None if pause is None else self._go_again(call, pause)
+        return self._carry_on(call, address, replies)
+
+    def _carry_on(self, call: Call, address: Address, replies: list[Any] | Exception) -> Wire[None]:
+        yield from self._conclude(address, (call,), replies)
+        if (pause := self.review(call)) is not None:
+            yield from self._go_again(call, pause)
+
+    def _go_again(self, call: Call, pause: float) -> Wire[None]:
+        if pause:
+            yield Sleep(pause)
+        yield from self.carry((call,))
 
     def _attempt_by_server(self, calls: Sequence[Call]) -> Wire[None]:
         by_server: dict[Address, list[Call]] = {}
@@ -98,7 +136,8 @@ class Session:
                     _fail(part, failure)
                     continue
                 for call in part:
-                    if not call.failures:  # The time spent on the calls before it is not its own.
+                    # The time spent on the calls before it is not its own.
+                    if call.outcome is None:
                         call.deadline = max(call.deadline, self._clock() + self._deadline)
                 yield from self.attempt(address, part)
                 failure = part[-1].outcome if isinstance(part[-1].outcome, LinkError) else None
@@ -149,104 +188,69 @@ class Session:
 
     def attempt(self, address: Address, calls: Sequence[Call]) -> Wire[None]:
         """Send calls in one write, confirm the puts among them, and note each `outcome`."""
-        confirmer = self._confirmer
-        puts = [call for call in calls if call.verb in ADDING] if confirmer else ()
-        question = b""
-        if confirmer and puts:
+        confirmer, question = self._confirmer, b""
+        if confirmer and (puts := [call for call in calls if call.verb in ADDING]):
             try:
                 question = confirmer.questions.get(address) or (
                     yield from confirmer.prepare(address)
                 )
             except (LinkError, Error) as failure:
                 _fail(puts, failure)
-                calls, puts = [call for call in calls if call.verb not in ADDING], ()
-                if not calls:
-                    return
-        try:
-            exchange = self._exchange(address, calls, question)
-        except (TypeError, ValueError):
-            if calls := [call for call in calls if self._can_encode(address, call)]:
-                yield from self.attempt(address, calls)
-            return
-        try:
-            replies = yield exchange
-        except (LinkError, Error) as failure:
-            _fail(calls, failure, doubt=isinstance(failure, LinkError) and failure.sent)
-            return
-        if _note_replies(calls, replies):
-            puts = [call for call in puts if not isinstance(call.outcome, Exception)]
-            if any(isinstance(r, ReplyError) and r.code == "READONLY" for r in replies):
-                _fail(puts, UnconfirmedError(f"{address} is no longer a primary."), doubt=True)
-                yield Hangup(address)
-                return
-        if confirmer and puts and not confirmer.is_alone(address, replies[-1]):
-            try:
-                yield from confirmer.confirm(
-                    address, puts[0].tubes[0], replies[-1], puts[0].deadline
-                )
-            except (LinkError, Error) as failure:
-                _fail(puts, failure, doubt=True)
-
-    def _can_encode(self, address: Address, call: Call) -> bool:
-        try:
-            self._exchange(address, (call,), b"")
-        except (TypeError, ValueError) as error:
-            call.outcome = CommandError(f"ERR an argument of {call.verb} cannot be sent: {error}")
-            return False
-        return True
-
-    def _exchange(self, address: Address, calls: Sequence[Call], question: bytes) -> Exchange:
-        commands, blocks_for = [], 0.0
+                calls = [call for call in calls if call.verb not in ADDING]
+        commands: list[bytes] = []
+        sent, blocks_for = [], 0.0
         for call in calls:
-            if call.asking:
-                commands.append(_ASKING)
-            if call.items and call.verb in ADDING:
-                commands.append(self._encode_put(call))
-            elif call.wait or call.patience or len(call.tubes) != 1:
-                command, takes = self._encode_slow(call)
-                commands.append(command)
-                blocks_for += takes
-            else:
-                words = (self._prefix + call.verb, call.tubes[0], *call.args, *call.items)
-                commands.append(pack_words(words))
+            try:
+                command, takes = self._encode(call)
+            except (TypeError, ValueError) as error:
+                call.outcome = CommandError(f"ERR an argument of {call.verb} is wrong: {error}")
+                continue
+            commands += (_ASKING, command) if call.asking else (command,)
+            sent.append(call)
+            blocks_for += takes
+        if not sent:
+            return
         if question:
             commands.append(question)
-        return Exchange(address, b"".join(commands), len(commands), blocks_for)
+        try:
+            replies = yield Exchange(address, b"".join(commands), len(commands), blocks_for)
+        except (LinkError, Error) as failure:
+            yield from self._conclude(address, sent, failure)
+        else:
+            yield from self._conclude(address, sent, replies)
 
-    def _encode_put(self, call: Call) -> bytes:
-        verb, tube = call.verb, call.tubes[0]
-        words = call.put_words or self._make_put_words(call)
-        if verb == "MPUT":
-            return pack_words((self._prefix + verb, tube, *words, "BODIES", *call.items))
-        return pack_words((self._prefix + verb, tube, call.items[0], *words))
-
-    def _make_put_words(self, call: Call) -> Sequence[Word]:
-        words = (*call.args, *self._direct)
-        if call.verb != "RESTORE":
-            if not call.token:
-                call.token, call.spends_token = new_token(), True
-            words += ("TOKEN", call.token)
-            if spent := self._spent.take(call.tubes[0]):
-                words += ("FORGET", spent)
-            call.has_guard = True
-        call.put_words = words
-        return words
-
-    def _encode_slow(self, call: Call) -> tuple[bytes, float]:
+    def _encode(self, call: Call) -> tuple[bytes, float]:
         """Return the command, and how long the server may take over it."""
-        words = (self._prefix + call.verb, *call.tubes[:1], *call.args, *call.items)
-        now = self._clock()
-        wait = min(max(0, call.wait_until - now), LONGEST_BLOCK) if call.may_block else 0
-        if wait:
-            words += ("TIMEOUT", seconds(wait))
+        if call.items and call.verb in ADDING:
+            return self._encoder.put(call), 0
+        wait, takes = 0.0, call.patience
+        if call.wait and call.may_block:
+            now = self._clock()
+            wait = min(max(0, call.wait_until - now), LONGEST_BLOCK)
             call.answer_due = now + wait
             if not call.failures:
                 call.deadline = call.answer_due + self._deadline
-        if len(call.tubes) > 1:
-            words += ("WATCH", *call.tubes[1:])
         if len(call.tubes) != 1 and self._router.topology.ranges:
-            wait += OTHER_SHARDS_SECONDS
-        return pack_words(words), wait + call.patience
+            takes += OTHER_SHARDS_SECONDS
+        return self._encoder.plain(call, wait), wait + takes
+
+    def _conclude(
+        self, address: Address, calls: Sequence[Call], replies: list[Any] | Exception
+    ) -> Wire[None]:
+        if isinstance(replies, Exception):
+            _fail(calls, replies, doubt=isinstance(replies, LinkError) and replies.sent)
+            return
+        refusals = _note_replies(calls, replies)
+        confirmer = self._confirmer
+        puts = [c for c in calls if c.verb in ADDING and not isinstance(c.outcome, Exception)]
+        if confirmer and puts and not confirmer.is_alone(address, replies[-1]):
+            tube, deadline = puts[0].tubes[0], puts[0].deadline
+            try:
+                yield from confirmer.confirm(address, tube, replies[-1], deadline)
+            except (LinkError, Error) as failure:
+                _fail(puts, failure, doubt=True)
+        if "READONLY" in refusals:
+            yield Hangup(address)
 
     def review(self, call: Call) -> float | None:
         """Return None if the call's `outcome` is final, and else the pause before it goes again."""
@@ -261,7 +265,7 @@ class Session:
             resend.discount_echo(call)
         elif call.spends_token and call.token:
             # No other copy of the command can still arrive.
-            self._spent.add(call.tubes[0], call.token)
+            self._encoder.spent.add(call.tubes[0], call.token)
         return None
 
     def _recover(self, call: Call, failure: Exception) -> float | None:
@@ -294,16 +298,17 @@ class Session:
             return ConnectionFailedError(str(failure))
         if is_unknown_command(failure):
             return ModuleMissingError(
-                f"The server at {call.address} has no command {self._prefix}{call.verb}: start it "
-                f"with --loadmodule {self._name.file}, or give the name of the module that it has."
+                f"The server at {call.address} has no command {self._name.command(call.verb)}: "
+                f"start it with --loadmodule {self._name.file}, or give the name of the module "
+                "that it has."
             )
         # Several calls may have met one failure, and each caller adds its own traceback.
         return type(failure)(*failure.args)
 
 
-def _note_replies(calls: Sequence[Call], replies: list[Any]) -> bool:
-    """Return whether any call was refused."""
-    index, refused = 0, False
+def _note_replies(calls: Sequence[Call], replies: list[Any]) -> set[str]:
+    """Return the codes of the refusals."""
+    index, refusals = 0, set()
     for call in calls:
         if call.redirect:
             index += call.asking
@@ -311,10 +316,10 @@ def _note_replies(calls: Sequence[Call], replies: list[Any]) -> bool:
         reply = call.outcome = replies[index]
         index += 1
         if isinstance(reply, ReplyError):
-            refused = True
+            refusals.add(reply.code)
             if reply.code in _MAY_HAVE_RUN:
                 call.doubt = reply
-    return refused
+    return refusals
 
 
 def _fail(calls: Sequence[Call], failure: Exception, doubt: bool = False) -> None:

@@ -12,12 +12,6 @@ from tests.apps.client.support import BODIES, calls, wait_for_waiter
 from tests.support.servers import Server, free_ports, wait_until
 
 
-@pytest.fixture(params=[2, 3], ids=["resp2", "resp3"])
-def queue(request, server):
-    with pyctl.Client(f"{server.url}?protocol={request.param}") as client:
-        yield client
-
-
 def test_a_job_through_every_state(queue):
     job_id = queue.put("t", "héllo", priority=7, delay=60.5, ttr=1.5e3, retries=1, backoff=90.25)
     expected = {"state": "delayed", "pri": 7, "delay": 60.5, "ttr": 1500, "backoff": 90.25}
@@ -96,10 +90,10 @@ def test_large_batches_are_split(queue):
     assert queue.put_many("t", []) == queue.ack() == []
 
 
-def test_large_bodies(server):
+def test_large_bodies(connect, server):
     bodies = [os.urandom(size) for size in (700_000, 700_000, 5_000_000)]
     before, _ = calls(server, "mymod.mput")
-    with pyctl.Client(server.url) as queue:
+    with connect(server.url) as queue:
         ids = queue.put_many("t", bodies)
         assert calls(server, "mymod.mput")[0] == before + 3
         assert [queue.peek("t", job_id).body for job_id in ids] == bodies
@@ -108,8 +102,8 @@ def test_large_bodies(server):
         assert len(caught.value.completed) == 1
 
 
-def test_a_large_kick_stops_at_the_last_buried_job(server):
-    with pyctl.Client(server.url) as queue:
+def test_a_large_kick_stops_at_the_last_buried_job(connect, server):
+    with connect(server.url) as queue:
         queue.put_many("t", [b""] * 1000)
         for job in queue.reserve_many("t", count=1000):
             queue.bury(job)
@@ -134,9 +128,9 @@ def test_bad_arguments_change_nothing(queue):
     assert queue.peek("t") is None
 
 
-def test_a_wait_outlasts_the_socket_timeout(server, monkeypatch):
+def test_a_wait_outlasts_the_socket_timeout(connect, server, monkeypatch):
     monkeypatch.setattr(session, "LONGEST_BLOCK", 1.0)
-    with pyctl.Client(server.url, socket_timeout=0.5, deadline=0.01) as queue:
+    with connect(server.url, socket_timeout=0.5, deadline=0.01) as queue:
         assert queue.reserve("t", timeout=1.3) is None
 
 
@@ -179,19 +173,19 @@ def test_threads_and_forks_share_a_client(server, background):
         assert [child.exitcode for child in children] == [0, 0]
 
 
-def test_no_server_and_no_module(server):
+def test_no_server_and_no_module(connect, server):
     port = free_ports()
     with pytest.raises(pyctl.ConnectionFailedError, match=f"127.0.0.1:{port}"):
-        pyctl.Client(f"redis://127.0.0.1:{port}").put("t", b"")
+        connect(f"redis://127.0.0.1:{port}").put("t", b"")
     with pytest.raises(pyctl.ModuleMissingError, match=r"ACME\.PUT.*acme\.so") as caught:
-        pyctl.Client(server.url, "acme").put("t", b"private")
+        connect(server.url, "acme").put("t", b"private")
     assert "private" not in str(caught.value)
 
 
-def test_a_unix_socket_and_a_restart(tmp_path_factory):
+def test_a_unix_socket_and_a_restart(connect, tmp_path_factory):
     path = tmp_path_factory.mktemp("s") / "sock"
     options = ("--unixsocket", path, "--appendonly", "yes")
-    with Server(*options) as server, pyctl.Client(f"unix://{path}") as queue:
+    with Server(*options) as server, connect(f"unix://{path}") as queue:
         queue.put("t", b"", delay=60)
         server.restart()
         assert queue.kick("t", 1) == 1

@@ -4,6 +4,7 @@ import pytest
 
 import pyctl
 from pyctl.core import session
+from tests.apps.client.awaited import one_loop
 from tests.apps.client.support import Proxy, calls, replica_of
 from tests.support.servers import Server, wait_until
 
@@ -15,8 +16,8 @@ def proxy(server):
 
 
 @pytest.mark.parametrize("hang_up", [True, False], ids=["closed", "silent"])
-def test_a_put_whose_reply_is_lost_is_stored_once(proxy, hang_up):
-    with pyctl.Client(proxy.url, socket_timeout=0.3) as queue:
+def test_a_put_whose_reply_is_lost_is_stored_once(connect, proxy, hang_up):
+    with connect(proxy.url, socket_timeout=0.3) as queue:
         proxy.lose_reply_to("PUT", hang_up)
         first = queue.put_unique("t", b"a", "key")
         proxy.lose_reply_to("MPUT", hang_up)
@@ -25,8 +26,8 @@ def test_a_put_whose_reply_is_lost_is_stored_once(proxy, hang_up):
         assert [job.id for job in queue.reserve_many("t", count=9)] == ids
 
 
-def test_a_kick_whose_reply_is_lost_is_not_repeated(proxy):
-    with pyctl.Client(proxy.url) as queue:
+def test_a_kick_whose_reply_is_lost_is_not_repeated(connect, proxy):
+    with connect(proxy.url) as queue:
         queue.put_many("t", [b""] * 3, delay=60)
         proxy.lose_reply_to("KICK")
         with pytest.raises(pyctl.UnknownOutcomeError):
@@ -34,9 +35,9 @@ def test_a_kick_whose_reply_is_lost_is_not_repeated(proxy):
         assert queue.stats_tube("t")["current-jobs-ready"] == 1
 
 
-def test_a_waiter_notices_a_silent_connection(proxy, server, background, monkeypatch):
+def test_a_waiter_notices_a_silent_connection(connect, proxy, server, background, monkeypatch):
     monkeypatch.setattr(session, "LONGEST_BLOCK", 0.1)
-    with pyctl.Client(proxy.url, socket_timeout=0.3) as queue:
+    with connect(proxy.url, socket_timeout=0.3) as queue:
         proxy.lose_reply_to("RESERVE", hang_up=False)
         before, _ = calls(server, "mymod.reserve")
         waiter = background(queue.reserve, "t", timeout=15)
@@ -45,8 +46,9 @@ def test_a_waiter_notices_a_silent_connection(proxy, server, background, monkeyp
         assert proxy.lost == 1
 
 
-def test_a_put_waits_for_every_replica_even_a_new_one(background):
-    with Server() as primary, pyctl.Client(primary.url) as queue:
+@one_loop
+def test_a_put_waits_for_every_replica_even_a_new_one(connect, background):
+    with Server() as primary, connect(primary.url) as queue:
         queue.put("t", b"alone")
         waits, _ = calls(primary, "wait")
         queue.put("t", b"alone")
@@ -60,16 +62,17 @@ def test_a_put_waits_for_every_replica_even_a_new_one(background):
             assert late("PEEK", "t", put.result(15))[1] == b"waits"
 
 
-def test_a_frozen_replica_makes_the_outcome_unknown():
+@one_loop
+def test_a_frozen_replica_makes_the_outcome_unknown(connect):
     with Server() as primary, replica_of(primary) as replica:
-        hasty, patient = pyctl.Client(primary.url, deadline=0.3), pyctl.Client(primary.url)
+        hasty, patient = connect(primary.url, deadline=0.3), connect(primary.url)
         with replica.frozen():
             with pytest.raises(pyctl.UnknownOutcomeError, match=str(replica.port)) as caught:
                 hasty.put("t", b"")
             token = caught.value.token
             with pytest.raises(pyctl.UnknownOutcomeError):
                 hasty.put("t", b"", token=token)
-            assert pyctl.Client(primary.url, confirm=False).put("other", b"")
+            assert connect(primary.url, confirm=False).put("other", b"")
         assert replica("PEEK", "t", patient.put("t", b"", token=token))
         assert patient.stats_tube("t")["total-jobs"] == 1
 

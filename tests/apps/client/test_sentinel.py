@@ -1,6 +1,7 @@
 import pytest
 
 import pyctl
+from tests.apps.client.awaited import one_loop
 from tests.apps.client.support import Sentinel, replica_of, wait_for_waiter
 from tests.support.servers import Server, free_ports, wait_until
 
@@ -12,10 +13,11 @@ def group():
         yield primary, replica, sentinel
 
 
-def test_a_waiter_and_a_put_outlive_the_primary(group, background):
+@one_loop
+def test_a_waiter_and_a_put_outlive_the_primary(connect, group, background):
     primary, _, sentinel = group
     url = sentinel.url.replace("//", f"//127.0.0.1:{free_ports()},")
-    with pyctl.Client(f"{url}?protocol=3", deadline=60) as queue:
+    with connect(f"{url}?protocol=3", deadline=60) as queue:
         before = queue.put("kept", b"")
         waiter = background(queue.reserve, "t", timeout=60)
         wait_for_waiter(primary)
@@ -24,9 +26,10 @@ def test_a_waiter_and_a_put_outlive_the_primary(group, background):
         assert queue.reserve("kept").id == before
 
 
-def test_no_put_is_lost_while_the_old_primary_still_takes_writes(group):
+@one_loop
+def test_no_put_is_lost_while_the_old_primary_still_takes_writes(connect, group):
     _, replica, sentinel = group
-    with pyctl.Client(sentinel.url, deadline=60) as queue:
+    with connect(sentinel.url, deadline=60) as queue:
         ids = [queue.put("t", b"")]
         sentinel.redis.execute_command("SENTINEL", "FAILOVER", "queue")
         wait_until(lambda: ids.append(queue.put("t", b"")) or replica.redis.role()[0] == b"master")
@@ -34,7 +37,8 @@ def test_no_put_is_lost_while_the_old_primary_still_takes_writes(group):
         assert [row[1] for row in replica("RESERVE", "t", "COUNT", 1000)] == ids
 
 
-def test_a_replica_of_priority_0_is_not_waited_for_and_nor_is_a_dead_sentinel():
+@one_loop
+def test_a_replica_of_priority_0_is_not_waited_for_and_nor_is_a_dead_sentinel(connect):
     with (
         Server() as primary,
         replica_of(primary, "--replica-priority", 0) as replica,
@@ -42,8 +46,8 @@ def test_a_replica_of_priority_0_is_not_waited_for_and_nor_is_a_dead_sentinel():
     ):
         sentinel.wait_for_replicas(1)
         with pytest.raises(pyctl.ConnectionFailedError, match="watches other"):
-            pyctl.Client(sentinel.url.replace("/queue", "/other")).stats_tube("t")
-        with pyctl.Client(sentinel.url) as queue, replica.frozen():
+            connect(sentinel.url.replace("/queue", "/other")).stats_tube("t")
+        with connect(sentinel.url) as queue, replica.frozen():
             job_id = queue.put("t", b"")
             sentinel.kill()
             primary.redis.client_kill_filter(_type="normal")

@@ -1,6 +1,7 @@
 import pytest
 
 import pyctl
+from pyctl import plans
 from pyctl.core.topology import slot_of
 from tests.unit.core.world import LOST, REFUSED, World, role
 
@@ -151,3 +152,33 @@ def test_a_user_who_cannot_confirm_is_refused_before_the_put():
             world.run("put", "t", b"")
         assert not world.sent("PUT")
         assert World(confirm=False, PUT=[1], **script).run("put", "t", b"") == 1
+
+
+@pytest.mark.parametrize(("verb", "repeat"), [("REQUEUE", b"changed"), ("REMOVE", b"gone")])
+def test_a_verdict_that_the_first_try_could_have_caused_is_not_reported(verb, repeat):
+    assert World(**{verb: [LOST, [b"done"]]}).run(verb.lower(), "t", "1:1") == ["done"]
+    with pytest.raises(pyctl.UnknownOutcomeError):
+        World(**{verb: [LOST, [repeat]]}).run(verb.lower(), "t", "1:1")
+
+
+def test_a_command_that_adds_a_job_is_resent_only_with_its_guard():
+    script = {"RESTORE": [LOST, [7, b"created"]], "RUNSCHEDULE": [LOST, 7], "PUT": [LOST, 7]}
+    assert World(**script).run("restore", "t", b"", origin="o").id == 7
+    assert World(**script).run("run_schedule", "t", "s") == 7
+    for unguarded in ("restore", "t", b""), ("command", "PUT", "t", "TOKEN"):
+        with pytest.raises(pyctl.UnknownOutcomeError):
+            World(**script).run(*unguarded)
+
+
+def test_a_result_is_polled_gently_from_a_server_that_does_not_wait():
+    world = World(RESULT=[[b"state", b"ready"]], waits=False)
+    assert world.run("result", "t", 1, timeout=2).state == "ready"
+    assert 2 <= world.now < 2.1 and len(world.sent("RESULT")) < 50
+
+
+def test_a_pipeline_is_one_write_and_retries_only_what_failed():
+    world = World(KICK=[1, "TRYAGAIN x", "ERR x", 2])
+    first, second, third = world.run("pipeline", [plans.kick(tube, 9) for tube in "abc"])
+    assert (first, second, type(third)) == (1, 2, pyctl.CommandError)
+    kicks = [[words[1] for words in sent] for _, sent in world.exchanges if sent[0][0] == "KICK"]
+    assert kicks == [["a", "b", "c"], ["b"]]

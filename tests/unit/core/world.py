@@ -37,7 +37,8 @@ class World:
     A string is an error reply.
     """
 
-    def __init__(self, url="redis://a", confirm=True, **script):
+    def __init__(self, url="redis://a", confirm=True, waits=True, **script):
+        self._waits = waits
         self.now = 0.0
         self.script = {verb: list(replies) for verb, replies in (DEFAULTS | script).items()}
         self.exchanges = []
@@ -89,7 +90,7 @@ class World:
         replies = [self._reply(step.address.host, words[0]) for words in commands]
         if REFUSED in replies or LOST in replies:
             raise LinkError(step.address, "scripted", sent=LOST in replies)
-        self.now += step.blocks_for
+        self.now += step.blocks_for * self._waits
         return replies
 
     def _reply(self, host, verb):

@@ -1,0 +1,38 @@
+"""A call as the bytes of its next attempt."""
+
+from pyctl.core.calls import Call
+from pyctl.core.codec import Word, pack_words, seconds
+from pyctl.core.tokens import SpentTokens, new_token
+from pyctl.spec.name import ModuleName
+
+
+class Encoder:
+    def __init__(self, name: ModuleName, direct: bool) -> None:
+        self.spent = SpentTokens()
+        self._prefix = name.command("")
+        self._direct: tuple[Word, ...] = ("DIRECT",) if direct else ()
+
+    def plain(self, call: Call, wait: float = 0) -> bytes:
+        tubes = call.tubes
+        words = (self._prefix + call.verb, *tubes[:1], *call.args, *call.items)
+        if wait:
+            words += ("TIMEOUT", seconds(wait))
+        if len(tubes) > 1:
+            words += ("WATCH", *tubes[1:])
+        return pack_words(words)
+
+    def put(self, call: Call) -> bytes:
+        """Every attempt has the same words, and so the same token."""
+        verb, tube, words = call.verb, call.tubes[0], call.put_words
+        if not words:
+            words = (*call.args, *self._direct)
+            if verb != "RESTORE":
+                if not call.token:
+                    call.token, call.spends_token = new_token(), True
+                spent = self.spent.take(tube)
+                words += ("TOKEN", call.token, "FORGET", spent) if spent else ("TOKEN", call.token)
+                call.has_guard = True
+            call.put_words = words
+        if verb == "MPUT":
+            return pack_words((self._prefix + verb, tube, *words, "BODIES", *call.items))
+        return pack_words((self._prefix + verb, tube, call.items[0], *words))

@@ -1,0 +1,250 @@
+"""What only AsyncClient does: merging, and being cancelled."""
+
+import asyncio
+import functools
+import multiprocessing
+import os
+import random
+import time
+
+import pytest
+import uvloop
+
+import pyctl
+from pyctl import plans
+from pyctl.client.dispatcher import MOST_IN_FLIGHT
+from pyctl.core import session
+from tests.apps.client.support import Proxy, calls, replica_of, wait_for_waiter
+from tests.support.servers import Server, wait_until
+
+
+def on_both_loops(test):
+    @functools.wraps(test)
+    def run(*args, runner, **fixtures):
+        runner(strictly(test(*args, runner=runner, **fixtures)))
+
+    return pytest.mark.parametrize("runner", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])(
+        run
+    )
+
+
+async def strictly(coroutine):
+    complaints = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: complaints.append(context))
+    await asyncio.wait_for(coroutine, 60)
+    assert not complaints
+
+
+def outcomes(awaitables):
+    return asyncio.gather(*awaitables, return_exceptions=True)
+
+
+def until(condition):
+    return asyncio.to_thread(wait_until, condition)
+
+
+def blocked(server):
+    return server.redis.info("clients")["blocked_clients"]
+
+
+@on_both_loops
+async def test_like_calls_share_one_command(runner, server):
+    bodies = [b"%d" % n for n in range(300)]
+    server.redis.config_resetstat()
+    async with pyctl.AsyncClient(server.url) as queue:
+        ids = await outcomes(queue.put("t", body, ttr=99) for body in bodies)
+        jobs = await outcomes(queue.reserve("t", timeout=15) for _ in bodies)
+        assert [(job.id, job.body, job.ttr) for job in jobs] == [
+            (job_id, body, 99) for job_id, body in zip(ids, bodies, strict=True)
+        ]
+        await queue.release(jobs[7])
+        held = [[job is not jobs[7]] for job in jobs]
+        assert await outcomes(map(queue.touch, jobs)) == held
+        assert await outcomes(map(queue.ack, jobs)) == held
+    counts = [calls(server, f"mymod.{v}")[0] for v in ("put", "mput", "reserve", "touch", "ack")]
+    assert counts == [0, 1, 1, 1, 1]
+
+
+@on_both_loops
+async def test_each_caller_gets_its_own_refusal(runner, server):
+    async with pyctl.AsyncClient(server.url) as queue:
+        await queue.policy("t", maxlen=3)
+        bad = [queue.put("t", b"", priority=p) for p in (-1, -1, [], object(), object)]
+        results = await outcomes([*(queue.put("t", b"") for _ in range(5)), *bad])
+        assert list(map(type, results)) == [
+            *[int] * 3,
+            *[pyctl.FullError] * 2,
+            *[pyctl.CommandError] * 5,
+        ]
+        results = await outcomes(queue.put("t", b"") for _ in range(2))
+        assert results[0] is not results[1]
+        job, *others = await queue.reserve_many("t", count=3)
+        wrong, *rest = await outcomes(map(queue.ack, [job._replace(id=-1), *others]))
+        assert type(wrong) is pyctl.CommandError and rest == [[True]] * 2
+
+
+@on_both_loops
+async def test_ids_keep_the_order_of_the_calls(runner, server):
+    choices = random.Random(1)
+    async with pyctl.AsyncClient(server.url) as queue:
+        sizes = choices.choices([0, 60_000, 70_000], [98, 1, 1], k=2500)
+        ttrs = choices.choices([5, 6], [99, 1], k=2500)
+        puts = [queue.put("t", bytes(size), ttr=ttr) for size, ttr in zip(sizes, ttrs, strict=True)]
+        ids = await outcomes(puts)
+        assert ids == sorted(set(ids))
+        # The bodies do not fit in one reply, and still nobody is told that there is no job.
+        *jobs, none = await outcomes(queue.reserve("t") for _ in range(2501))
+        found = {job.id: (len(job.body), job.ttr) for job in [*jobs, none] if job}
+        assert [found[job_id] for job_id in ids] == list(zip(sizes, ttrs, strict=True))
+
+
+@on_both_loops
+async def test_lost_replies_to_merged_calls(runner, server):
+    with Proxy(server) as proxy:
+        async with pyctl.AsyncClient(proxy.url) as queue:
+            proxy.lose_reply_to("MPUT")
+            ids = await outcomes(queue.put("t", b"") for _ in range(3))
+            jobs = await queue.reserve_many("t", count=9)
+            assert [job.id for job in jobs] == ids
+            proxy.lose_reply_to("ACK")
+            results = await outcomes(map(queue.ack, jobs))
+            assert list(map(type, results)) == [pyctl.UnknownOutcomeError] * 3
+            assert proxy.lost == 2
+
+
+@on_both_loops
+async def test_waits_hold_up_nothing(runner, server):
+    async with pyctl.AsyncClient(server.url) as queue:
+        job_id = await queue.put("r", b"", keep=60)
+        result = asyncio.create_task(queue.result("r", job_id, timeout=None))
+        waiters = outcomes(queue.reserve("t", timeout=None) for _ in range(3 * MOST_IN_FLIGHT))
+        await until(lambda: blocked(server) >= 3 * MOST_IN_FLIGHT)
+        await queue.ack(await queue.reserve("r"))
+        assert (await result).state == "done"
+        ids = await queue.put_many("t", [b""] * 3 * MOST_IN_FLIGHT)
+        assert sorted(job.id for job in await waiters) == ids
+
+
+@on_both_loops
+async def test_a_late_replica_holds_up_only_puts(runner):
+    with Server() as primary, replica_of(primary) as replica:
+        async with pyctl.AsyncClient(primary.url) as queue:
+            await queue.put("t", b"")
+            with replica.frozen():
+                puts = []
+                for _ in range(3 * MOST_IN_FLIGHT):
+                    puts.append(queue.submit(plans.put("t", b"")))
+                    assert await queue.stats_tube("t")
+                assert not any(put.done() for put in puts)
+            assert len(set(await asyncio.gather(*puts))) == len(puts)
+
+
+@on_both_loops
+async def test_cancelling_at_any_moment_loses_no_job(runner, server):
+    moments = random.Random(2)
+    async with pyctl.AsyncClient(server.url) as queue:
+        for turn in range(150):
+            tubes = ["t", "u"][: 1 + turn % 2]
+            waiter = asyncio.create_task(queue.reserve(*tubes, timeout=30))
+            await asyncio.sleep(moments.choice([0, 0.002]))
+            server("PUT", "t", bytes(moments.choice([0, 200_000])), "TTR", 600)
+            for _ in range(moments.randrange(12)):
+                await asyncio.sleep(0)
+            waiter.cancel()
+            (job,) = await outcomes([waiter])
+            if not isinstance(job, pyctl.Job):
+                job = await queue.reserve("t", timeout=15)
+            assert job.reserves == 1 and await queue.ack(job) == [True]
+
+
+@on_both_loops
+async def test_a_cancelled_reserve_of_many_batches_gives_all_back(runner, server):
+    async with pyctl.AsyncClient(server.url) as queue:
+        await queue.put_many("t", [b""] * 20_000)
+        reserve = queue.submit(plans.reserve_many("t", count=20_000))
+        while (await queue.stats_tube("t"))["current-jobs-reserved"] < 2000:
+            pass
+        assert reserve.cancel()
+    assert pyctl.Client(server.url).stats_tube("t")["current-jobs-ready"] == 20_000
+
+
+@on_both_loops
+async def test_cancelled_waits_leave_the_server(runner, server, monkeypatch):
+    monkeypatch.setattr(session, "LONGEST_BLOCK", 600)
+    async with pyctl.AsyncClient(server.url) as queue:
+        job_id = await queue.put("r", b"")
+        waits = [queue.result("r", job_id, timeout=None), queue.reserve("t", timeout=None)]
+        waits = outcomes(waits)
+        await until(lambda: blocked(server) == 2)
+        waits.cancel()
+        await until(lambda: blocked(server) == 0)
+        with pytest.raises(asyncio.CancelledError):
+            await waits
+
+
+@on_both_loops
+async def test_without_client_unblock_a_cancelled_wait_still_gives_its_job_back(runner, server):
+    server.redis.execute_command("ACL", "SETUSER", "bob", "on", ">x", "~*", "+@all", "-client")
+    async with pyctl.AsyncClient(server.url.replace("//", "//bob:x@")) as queue:
+        waiter = queue.submit(plans.reserve("t", timeout=None))
+        await asyncio.to_thread(wait_for_waiter, server)
+        waiter.cancel()
+        job_id = await queue.put("t", b"", ttr=600)
+    stats = pyctl.Client(server.url).stats_job("t", job_id)
+    assert (stats["state"], stats["reserves"]) == ("ready", 0)
+
+
+@on_both_loops
+async def test_it_outlives_a_shutdown_that_cancels_every_task(runner, server):
+    async with pyctl.AsyncClient(server.url) as queue:
+        others = asyncio.all_tasks()
+        for turns in range(6):
+            put = queue.submit(plans.put("t", b""))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            for task in asyncio.all_tasks() - others:
+                task.cancel()
+            (result,) = await outcomes([put])
+            assert isinstance(result, int | pyctl.UnknownOutcomeError)
+            assert await queue.put("t", b"")
+
+
+@on_both_loops
+async def test_a_stalled_loop_is_not_taken_for_a_dead_server(runner, server):
+    async with pyctl.AsyncClient(server.url, socket_timeout=0.2) as queue:
+        await queue.put("t", b"")
+        with server.frozen():
+            drop = queue.submit(plans.drop("t"))
+            await asyncio.sleep(0.01)
+        time.sleep(0.3)
+        assert await drop == 1
+
+
+def test_loops_in_threads_and_forks_share_a_client(server, background):
+    queue = pyctl.AsyncClient(server.url)
+
+    async def cycle(tube):
+        for _ in range(50):
+            body = os.urandom(8)
+            await queue.put(tube, body)
+            assert (await queue.reserve(tube)).body == body
+
+    async def closing(tube):
+        async with queue:
+            await cycle(tube)
+
+    def work(tube):
+        asyncio.run(closing(tube))
+
+    async def parent():
+        await cycle("before")
+        child = multiprocessing.get_context("fork").Process(target=work, args=["child"])
+        child.start()
+        threads = [background(work, f"thread{n}") for n in range(3)]
+        await closing("after")
+        for thread in threads:
+            thread.result(60)
+        child.join(60)
+        assert child.exitcode == 0
+
+    asyncio.run(parent())
