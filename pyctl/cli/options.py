@@ -1,11 +1,18 @@
 """Options that commands share."""
 
+import functools
+import os
 from collections.abc import Callable
+from typing import Any
 
 import click
 
-from pyctl.core.url import DEFAULT_URL, parse_url
+import pyctl
+from pyctl.core.errors import UnknownOutcomeError
+from pyctl.core.url import DEFAULT_DEADLINE, DEFAULT_URL, Url, parse_url
 from pyctl.spec.name import DEFAULT_NAME, ModuleName
+
+Action = Callable[..., None]
 
 
 def _parsed_by(parse: Callable[[str], object]) -> Callable[[object, object, str], object]:
@@ -44,3 +51,68 @@ name_option = click.option(
 
 # Passes `as_json: bool`.
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+tube_argument = click.argument("tube")
+lease_argument = click.argument("lease")
+id_argument = click.argument("job_id", metavar="ID", type=int)
+ids_argument = click.argument("ids", metavar="ID...", type=int, nargs=-1, required=True)
+priority_option = click.option("--priority", type=int, help="The lowest number goes first.")
+worker_option = click.option("--worker", type=os.fsencode, metavar="NAME", help="Who holds it.")
+
+
+def seconds_option(flag: str, text: str, **settings: Any) -> Callable[[Action], Action]:
+    return click.option(flag, type=float, metavar="SECONDS", help=text, **settings)
+
+
+delay_option = seconds_option("--delay", "How long until the job is ready.")
+deadline_option = seconds_option(
+    "--deadline",
+    "How long to retry.",
+    default=DEFAULT_DEADLINE,
+    envvar="PYCTL_DEADLINE",
+    show_default=True,
+    show_envvar=True,
+)
+token_option = click.option("--token", help="Makes this call safe to repeat for a few minutes.")
+confirm_option = click.option(
+    "--confirm/--no-confirm", default=True, help="Wait for the replicas (the default)."
+)
+
+
+def job_terms_options(action: Action) -> Action:
+    """What a job is put with."""
+    for option in (
+        seconds_option("--keep", "How long the job's outcome is kept after it ends."),
+        seconds_option("--expires", "Discard the job if it has not started by then."),
+        seconds_option("--backoff", "The wait before the first retry."),
+        click.option("--retries", type=int, help="How often the job runs again after failing."),
+        seconds_option("--ttr", "How long a worker may hold the job."),
+        priority_option,
+    ):
+        action = option(action)
+    return action
+
+
+def job_commands(commands: list[click.Command]) -> Callable[[str], Callable[[Action], Action]]:
+    """Return a decorator that adds to `commands` one whose first argument is a client."""
+
+    def register(verb: str, action: Action) -> Action:
+        @functools.wraps(action)
+        def run(
+            url: Url, name: ModuleName, deadline: float, confirm: bool = True, **given: Any
+        ) -> None:
+            with pyctl.Client(url, name.text, deadline=deadline, confirm=confirm) as queue:
+                try:
+                    action(queue, **given)
+                except UnknownOutcomeError as error:
+                    if error.token:
+                        error.add_note(f"It is safe to repeat now with --token {error.token}")
+                    raise
+
+        command = click.command(verb)(run)
+        for option in (url_option, name_option, deadline_option):
+            option(command)
+        commands.append(command)
+        return action
+
+    return lambda verb: functools.partial(register, verb)

@@ -84,3 +84,20 @@ def print_map(values: Mapping[str, object], as_json: bool) -> None:
         print_json(values)
     else:
         print_table((), values.items())
+
+
+def print_one(key: str, value: object, as_json: bool) -> None:
+    """Print a value alone, or as a JSON object with one key."""
+    if as_json:
+        print_json({key: value})
+    else:
+        print_line(value)
+
+
+def report_each(ids: Sequence[int], flags: Sequence[bool], fault: str, as_json: bool) -> None:
+    """Report a command that worked on some ids, and fail with `fault` if it missed any."""
+    results = list(zip(ids, flags, strict=True))
+    if as_json:
+        print_json([{"id": job_id, "ok": flag} for job_id, flag in results])
+    if missed := [str(job_id) for job_id, flag in results if not flag]:
+        raise click.ClickException(f"{fault}: {', '.join(missed)}.")

@@ -133,14 +133,14 @@ def fail(
     backtrace: str | bytes | None = None,
     delay: float | None = None,
     final: bool = False,
-) -> Plan[Literal["ready", "delayed", "buried"]]:
+) -> Plan[Literal["delayed", "buried"]]:
     """Record a failure, and return the job's new state.
 
     `delay` replaces the backoff. With `final`, the job is buried whatever retries remain.
     """
     record = options(EXCEPTION=exception, ERROR=error, BACKTRACE=backtrace)
     status = yield _on_held("FAIL", job, *record, *durations(DELAY=delay), *flags(FINAL=final))
-    state: Literal["ready", "delayed", "buried"] = status.decode()
+    state: Literal["delayed", "buried"] = status.decode()
     return state
 
 

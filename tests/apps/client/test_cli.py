@@ -4,6 +4,7 @@ import os
 import pty
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import pytest
@@ -59,6 +60,44 @@ def test_a_job_through_every_command(cli):
     assert cli("drop", "t", "--json") == {"dropped": 1}
 
 
+def test_results_and_cancelling(cli):
+    done, cancelled, failed = map(int, cli("put", "t", "a", "b", "c", "--keep", 60).split())
+    lease = cli("reserve", "t", "--count", 3, "--json")[0]["lease"]
+    cli("progress", "t", lease, done, "half")
+    assert cli("result", "t", done, "--json")["progress"] == "half"
+    assert "is reserved" in cli("result", "t", done, "--raw", "--timeout", 0.01, status=1)
+    cli("finish", "t", lease, done, stdin=b"\xff\r\n")
+    assert cli("result", "t", done, "--raw", "--timeout", "inf") == b"\xff\r\n"
+    assert cli("fail", "t", lease, failed, "--final", "--delay", 5) == b"buried\n"
+    cli("unreserve", "t", lease, cancelled)
+    assert str(done) in cli("cancel", "t", cancelled, done, status=1)
+    assert cli("result", "t", cancelled).split()[:2] == [b"state", b"cancelled"]
+
+
+@pytest.mark.parametrize("at", ["2100-01-01T01:00+01:00", "2100-01-01 00:00z", "4102444800"])
+def test_a_put_at_a_time(cli, at):
+    stats = cli("stats", "t", int(cli("put", "t", "x", "--at", at, "--expires", 9)), "--json")
+    assert abs(stats["time-left"] + time.time() - 4102444800) < 60 and stats["expires-at-ms"]
+
+
+def test_policies(cli):
+    limits = {"rate": 5, "per": 60, "running": 0, "maxlen": 1}
+    assert cli("policy", "t", "--rate", 5, "--per", 60, "--maxlen", 1, "--json") == limits
+    assert cli("policy", "t", "--json") == limits
+    assert "FULL" in cli("put", "t", "a", "b", status=1)
+    assert cli("policy", "t", "--maxlen", 0, "--json")["maxlen"] == 0
+
+
+def test_schedules(cli):
+    cli("schedule", "t", "daily", "--cron", "@daily", "--zone", "Asia/Tokyo", stdin=b"\xff")
+    job_id = int(cli("run-schedule", "t", "daily"))
+    assert cli("peek", "t", job_id) == b"\xff"
+    cli("schedule", "u", "often", "tick", "--every", 0.01, "--ttr", 7)
+    assert cli("reserve", "u", "--timeout", 15, "--json")[0]["ttr"] == 7
+    cli("unschedule", "u", "often")
+    assert "no schedule often" in cli("unschedule", "u", "often", status=1)
+
+
 def test_views(cli):
     job_id = int(cli("put", "t", "x", "--unique", "k"))
     assert cli("put", "t", "y", "--unique", "k", "--json") == {"ids": [job_id], "created": False}
@@ -98,6 +137,12 @@ def test_lines_as_people_save_them(cli):
         (["put", "t", "x", "--deadline", 0], 1, "deadline"),
         (["stats", "--url", "http://:hunter2@host"], 2, "redis://"),
         (["ack", "t", "lease", "x"], 2, "integer"),
+        (["put", "t", "x", "--at", "2030-01-31T09:00"], 2, "with a zone"),
+        (["put", "t", "x", "--at", "20300131"], 2, "with a zone"),
+        (["schedule", "t", "s", "x"], 2, "--every or --cron"),
+        (["schedule", "t", "s", "x", "--cron", HOSTILE], 1, "cron rule"),
+        (["schedule", "t", "s", "x", "--cron", "@daily", "--zone", "Mars"], 1, "time zone"),
+        (["run-schedule", "t", "s"], 1, "NOTFOUND"),
         (["peek", "t"], 1, "no ready job"),
         (["stats", "t"], 1, "NOTFOUND"),
         (["peek", "t", HOSTILE], 1, "PEEK"),

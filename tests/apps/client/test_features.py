@@ -45,7 +45,7 @@ def test_other_ends(queue):
     assert queue.touch(first) == [False] and queue.result("t", kept).state == "cancelled"
     queue.release(queue.reserve("t"), quiet=True)
     assert queue.stats_job("t", failing).items() >= {"reserves": 1, "releases": 0}.items()
-    assert queue.fail(queue.reserve("t"), delay=0) == "ready"
+    assert queue.fail(queue.reserve("t"), delay=0) == "delayed"
     assert queue.fail(queue.reserve("t"), exception="E", final=True) == "buried"
     assert queue.result("t", failing, timeout=15).exception == b"E"
     expiring = queue.put("t", b"", expires=0.01, keep=60)
