@@ -37,19 +37,41 @@ if TYPE_CHECKING:
         UniquePut,
         WorkerInfo,
     )
+    from pyctl.tasks.app import App
+    from pyctl.tasks.errors import (
+        BadArgumentsError,
+        BadEnvelopeError,
+        BadResultError,
+        Interrupted,
+        JobFailedError,
+        NoRetry,
+        ResultTimeoutError,
+        Retry,
+        TaskTimeoutError,
+        UnknownTaskError,
+    )
+    from pyctl.tasks.results import Status
+    from pyctl.tasks.running import RunningJob, current_job
+    from pyctl.tasks.task import Task
 else:
+    _HOMES = ("core.errors", "core.models", "client.sync", "client.aio")
+    _HOMES += ("tasks.errors", "tasks.results", "tasks.running", "tasks.app")
 
     def __getattr__(name: str) -> object:
         if name in __all__:
-            for home in ("core.errors", "core.models", "client.sync", "client.aio"):
+            for home in _HOMES:
                 if hasattr(module := import_module(f"pyctl.{home}"), name):
-                    return getattr(module, name)
+                    return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module 'pyctl' has no attribute {name!r}")
 
 
 __all__ = [
     "AccessError",
+    "App",
     "AsyncClient",
+    "BadArgumentsError",
+    "BadEnvelopeError",
+    "BadResultError",
     "Claim",
     "Client",
     "ClusterError",
@@ -57,21 +79,32 @@ __all__ = [
     "ConnectionFailedError",
     "Error",
     "FullError",
+    "Interrupted",
     "Job",
+    "JobFailedError",
     "JobPage",
     "LowSchedule",
     "ModuleMissingError",
     "NoLeaseError",
+    "NoRetry",
     "NotFoundError",
     "Outcome",
     "Peeked",
     "ReplyError",
+    "ResultTimeoutError",
+    "Retry",
+    "RunningJob",
     "Schedule",
     "ShardDownError",
     "Stats",
+    "Status",
+    "Task",
+    "TaskTimeoutError",
     "TooBigError",
     "TryAgainError",
     "UniquePut",
     "UnknownOutcomeError",
+    "UnknownTaskError",
     "WorkerInfo",
+    "current_job",
 ]

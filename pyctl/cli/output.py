@@ -3,27 +3,13 @@
 import base64
 import json
 import sys
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
 import click
 
-_UNSAFE_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
-_DIRECTION_CONTROLS = {*map(chr, range(0x202A, 0x202F)), *map(chr, range(0x2066, 0x206A))}
+from pyctl.core.text import printable as printable
+
 _UNLIMITED_WIDTH = 1_000_000
-
-
-def printable(value: object, keep: str = "") -> str:
-    """Return `value` as text, with escapes for invalid UTF-8 and control characters not kept."""
-    if value is None:
-        return "-"
-    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-    unsafe = {
-        ord(char): char.encode("unicode_escape").decode()
-        for char in set(text).difference(keep)
-        if unicodedata.category(char) in _UNSAFE_CATEGORIES or char in _DIRECTION_CONTROLS
-    }
-    return text.translate(unsafe)
 
 
 def print_line(value: object) -> None:

@@ -70,7 +70,7 @@ class ServerProcess:
                 pass_fds=[lock],
                 # The terminal's signals go to us alone, and we stop the servers in order.
                 start_new_session=True,
-                preexec_fn=_tie_to_this_process(),
+                preexec_fn=tie_to_this_process(),
             )
 
     @property
@@ -99,7 +99,7 @@ class ServerProcess:
             self._process.wait()
 
 
-def _tie_to_this_process() -> Callable[[], None]:
+def tie_to_this_process() -> Callable[[], None]:
     """Return what a child runs to have Linux kill it when we end, even by kill -9."""
     parent = os.getpid()
     prctl = ctypes.CDLL(None).prctl

@@ -1,0 +1,1 @@
+"""Python functions as jobs: defining them, putting them and reading their results."""

@@ -1,0 +1,172 @@
+"""A set of tasks, and the queue that they go through."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from pyctl.client.aio import AsyncClient
+from pyctl.client.sync import Client
+from pyctl.core.models import Job
+from pyctl.core.operations.puts import JobTerms
+from pyctl.core.url import DEFAULT_DEADLINE, DEFAULT_URL, Url
+from pyctl.spec.name import DEFAULT_NAME
+from pyctl.tasks import envelope
+from pyctl.tasks.envelope import Envelope
+from pyctl.tasks.errors import UnknownTaskError
+from pyctl.tasks.hooks import ErrorHook, Hooks, PutHook
+from pyctl.tasks.inline import Inline
+from pyctl.tasks.running import RunningJob
+from pyctl.tasks.task import Task, Timetable
+
+DEFAULT_TUBE = "default"
+DEFAULT_RETRIES = 3
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Put = TypeVar("Put", bound=PutHook)
+Around = TypeVar("Around", bound=Callable[[RunningJob], object])
+Report = TypeVar("Report", bound=ErrorHook)
+
+
+class TaskDecorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
+
+
+class App:
+    """`url` and `name` default to PYCTL_URL and PYCTL_NAME. Nothing connects before first use."""
+
+    def __init__(
+        self,
+        url: str | Url | None = None,
+        name: str | None = None,
+        *,
+        inline: bool = False,
+        deadline: float = DEFAULT_DEADLINE,
+        confirm: bool = True,
+    ) -> None:
+        self.tasks: dict[str, Task[..., Any]] = {}
+        self.timetables: dict[tuple[str, str], Timetable] = {}
+        self.hooks = Hooks()
+        self.inline_jobs = Inline() if inline else None
+        self._raw_tasks: dict[str, Task[..., Any]] = {}
+        self.deadline, self._confirm = deadline, confirm
+        self.module_name = name or os.environ.get("PYCTL_NAME") or DEFAULT_NAME
+        self.use(url or os.environ.get("PYCTL_URL") or DEFAULT_URL)
+
+    def use(self, url: str | Url, name: str | None = None) -> None:
+        """Send later calls to another queue."""
+        name = self.module_name = name or self.module_name
+        self.client = Client(url, name, deadline=self.deadline, confirm=self._confirm)
+        self.async_client = AsyncClient(url, name, deadline=self.deadline, confirm=self._confirm)
+
+    @overload
+    def task(self, function: Callable[P, R], /) -> Task[P, R]: ...
+    @overload
+    def task(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        tube: str = DEFAULT_TUBE,
+        raw: bool = False,
+        timeout: float | None = None,
+        every: float | None = None,
+        cron: str | None = None,
+        zone: str | None = None,
+        overlap: bool = False,
+        **terms: Unpack[JobTerms],
+    ) -> TaskDecorator: ...
+    def task(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+        """Make a task of a `def` or `async def` function. docs/tasks.md has the options."""
+        if function is None:
+            return lambda function: self._add(function, **options)
+        return self._add(function, **options)
+
+    def _add(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        tube: str = DEFAULT_TUBE,
+        raw: bool = False,
+        timeout: float | None = None,
+        **terms: Any,
+    ) -> Task[..., Any]:
+        if not callable(function):
+            raise TypeError("app.task takes its options by keyword, as in app.task(tube=...).")
+        name = name or function.__name__
+        if name in self.tasks:
+            raise ValueError(f"The app already has a task {name}: give one of them a name=.")
+        if tube in self._raw_tasks or (raw and tube in self.tubes):
+            raise ValueError(f"A raw task takes every job of {tube}, so it cannot share that tube.")
+        rule = {key: terms.pop(key) for key in ("every", "cron", "zone", "overlap") if key in terms}
+        job_terms: Any = {"retries": DEFAULT_RETRIES} | terms
+        task = Task(self, function, name, tube, raw, timeout, job_terms)
+        if any(value is not None and value is not False for value in rule.values()):
+            task.schedule(**rule)
+        self.tasks[name] = task
+        if raw:
+            self._raw_tasks[tube] = task
+        return task
+
+    def add_timetable(self, timetable: Timetable) -> None:
+        if self.timetables.setdefault(timetable[:2], timetable) is not timetable:
+            raise ValueError(f"{timetable.tube} already has a schedule {timetable.name}.")
+
+    @property
+    def tubes(self) -> list[str]:
+        """The tubes of the tasks and of their schedules."""
+        of_tasks = {task.tube for task in self.tasks.values()}
+        return sorted(of_tasks | {tube for tube, _ in self.timetables})
+
+    def check(self) -> None:
+        """Raise if an annotation or a schedule's arguments could never work."""
+        for task in self.tasks.values():
+            if not task.raw:
+                task.signature.check()
+        for timetable in self.timetables.values():
+            timetable.write_body()
+
+    def find_task(self, job: Job) -> tuple[Task[..., Any], Envelope]:
+        """Return the task that a job is for, or raise BadEnvelopeError or UnknownTaskError."""
+        if task := self._raw_tasks.get(job.tube):
+            return task, Envelope(task.name)
+        head = envelope.read(job.body)
+        task = self.tasks.get(head.task)
+        if task is None or task.raw:
+            raise UnknownTaskError(f"The app has no task {head.task[:200]!r}.")
+        return task, head
+
+    @contextmanager
+    def inline(self) -> Iterator[None]:
+        """Within this block, and in every thread, a put runs its task at once."""
+        before, self.inline_jobs = self.inline_jobs, Inline()
+        try:
+            yield
+        finally:
+            self.inline_jobs = before
+
+    def on_put(self, hook: Put) -> Put:
+        """Call `hook(task name, headers)` before each put. What it adds travels with the job."""
+        self.hooks.on_put.append(_plain_function(hook))
+        return hook
+
+    def around(self, hook: Around) -> Around:
+        """Run each job inside `hook(job)`: a context manager, or a generator that yields once."""
+        function: Any = _plain_function(hook)
+        is_generator = inspect.isgeneratorfunction(function)
+        self.hooks.around.append(contextmanager(function) if is_generator else function)
+        return hook
+
+    def on_error(self, hook: Report) -> Report:
+        """Call `hook(job, exception)` after each failed run."""
+        self.hooks.on_error.append(_plain_function(hook))
+        return hook
+
+
+def _plain_function(hook: R) -> R:
+    if inspect.iscoroutinefunction(hook) or inspect.isasyncgenfunction(hook):
+        raise TypeError("A hook is a plain function, not an async one.")
+    return hook

@@ -1,0 +1,62 @@
+"""What tasks raise to steer their jobs, and what callers get when a job ends badly."""
+
+from pyctl.core.errors import Error
+from pyctl.spec.limits import MAX_SECONDS
+
+
+class Retry(Exception):
+    """Raise this in a task to run the job again in `delay` seconds, without using an attempt."""
+
+    def __init__(self, delay: float = 0) -> None:
+        if not 0 <= delay <= MAX_SECONDS:
+            raise ValueError(f"The delay must be from 0 to {MAX_SECONDS} seconds, not {delay}.")
+        super().__init__(delay)
+        self.delay = float(delay)
+
+
+class NoRetry(Exception):
+    """Raise this in a task to bury the job, whatever retries it has left."""
+
+
+class Interrupted(BaseException):
+    """Raised inside a `def` task that has timed out, was cancelled or has lost its lease."""
+
+
+class BadArgumentsError(Error, TypeError):
+    """The arguments do not fit the task's signature."""
+
+
+class BadEnvelopeError(Error, ValueError):
+    """A job's body is not a task envelope."""
+
+
+class BadResultError(Error, TypeError):
+    """A return value cannot be kept, or does not fit the task's return type."""
+
+
+class UnknownTaskError(Error, LookupError):
+    """A job names a task that the app does not have."""
+
+
+class TaskTimeoutError(Error, TimeoutError):
+    """A task ran past its timeout."""
+
+
+class ResultTimeoutError(Error, TimeoutError):
+    """The job had not ended when the wait did."""
+
+
+class JobFailedError(Error):
+    """The job has no result: `state` is buried, cancelled or expired."""
+
+    def __init__(
+        self,
+        message: str,
+        state: str = "buried",
+        exception: str | None = None,
+        backtrace: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.state = state
+        self.exception = exception
+        self.backtrace = backtrace

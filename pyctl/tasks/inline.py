@@ -1,0 +1,79 @@
+"""Runs jobs as they are put, without a server, for an app's own tests."""
+
+import asyncio
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any
+
+from pyctl.core.errors import NotFoundError
+from pyctl.core.models import Job, Outcome
+from pyctl.spec.limits import DEFAULT_TTR
+from pyctl.tasks import envelope
+from pyctl.tasks.running import Run
+
+if TYPE_CHECKING:
+    from pyctl.tasks.task import Task
+
+
+class Inline:
+    def __init__(self) -> None:
+        self._ids = itertools.count(1)
+        self._progress: dict[int, bytes] = {}
+        self._kept: dict[int, Outcome] = {}
+
+    def put(self, task: "Task[..., Any]", body: bytes) -> int:
+        if not task.is_async:
+            return copy_context().run(self._run, task, body)
+        if not _is_loop_running():
+            return asyncio.run(self._arun(task, body))
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(copy_context().run, self.put, task, body).result()
+
+    async def aput(self, task: "Task[..., Any]", body: bytes) -> int:
+        if task.is_async:
+            return await asyncio.create_task(self._arun(task, body))
+        return await asyncio.to_thread(self._run, task, body)
+
+    def outcome(self, id: int) -> Outcome:
+        if id not in self._kept:
+            raise NotFoundError(f"NOTFOUND no job {id}")
+        return self._kept[id]
+
+    def _run(self, task: "Task[..., Any]", body: bytes) -> int:
+        run = self._new_run(task, body)
+        try:
+            return self._keep(task, run, run.run())
+        except Exception as error:
+            run.note_failure(error)
+            raise
+
+    async def _arun(self, task: "Task[..., Any]", body: bytes) -> int:
+        run = self._new_run(task, body)
+        try:
+            return self._keep(task, run, await run.arun())
+        except Exception as error:
+            run.note_failure(error)
+            raise
+
+    def _new_run(self, task: "Task[..., Any]", body: bytes) -> Run:
+        job = Job(task.tube, next(self._ids), "", body, DEFAULT_TTR, reserves=1, attempt=1)
+        head = envelope.Envelope(task.name) if task.raw else envelope.read(body)
+        return Run(task, head, job, self._note)
+
+    def _note(self, id: int, text: str) -> None:
+        self._progress[id] = text.encode()
+
+    def _keep(self, task: "Task[..., Any]", run: Run, result: bytes | None) -> int:
+        progress = self._progress.pop(run.job.id, None)
+        if task.keeps_result:
+            self._kept[run.job.id] = Outcome("done", result, progress, None, None, None)
+        return run.job.id
+
+
+def _is_loop_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

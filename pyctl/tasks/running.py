@@ -1,0 +1,120 @@
+"""One run of a task, alike in a worker and inline."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import ExitStack
+from contextvars import ContextVar
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any
+
+from pyctl.core.models import Job
+from pyctl.spec.limits import MAX_LABEL
+from pyctl.tasks.envelope import Envelope
+from pyctl.tasks.errors import NoRetry, Retry
+from pyctl.tasks.signature import Arguments
+
+if TYPE_CHECKING:
+    from pyctl.tasks.task import Task
+
+
+current: ContextVar["RunningJob | None"] = ContextVar("pyctl_job", default=None)
+
+
+class RunningJob:
+    """What a task and its hooks know about their job."""
+
+    __slots__ = ("_note", "attempt", "headers", "id", "task", "tube")
+
+    def __init__(
+        self, job: Job, task: str, headers: dict[str, str], note: Callable[[int, str], None]
+    ) -> None:
+        self.id = job.id
+        self.tube = job.tube
+        self.attempt = job.attempt
+        self.task = task
+        self.headers = headers
+        self._note = note
+
+    def progress(self, text: str) -> None:
+        """Note how far the job has come. This does not wait for the server."""
+        if not isinstance(text, str):
+            raise TypeError(f"Progress is a str, not {type(text).__name__}.")
+        if (size := len(text.encode())) > MAX_LABEL:
+            raise ValueError(f"The progress has {size} bytes; the limit is {MAX_LABEL}.")
+        self._note(self.id, text)
+
+
+def current_job() -> RunningJob:
+    """Return the job that this code is running for."""
+    if job := current.get():
+        return job
+    raise RuntimeError("No job is running here.")
+
+
+class Run:
+    """Call `run` or `arun`, as the task needs, in a context of its own."""
+
+    __slots__ = ("_body", "_envelope", "_task", "is_hopeless", "job")
+
+    def __init__(
+        self, task: "Task[..., Any]", envelope: Envelope, job: Job, note: Callable[[int, str], None]
+    ) -> None:
+        self._task = task
+        self._envelope = envelope
+        self._body = job.body
+        self.job = RunningJob(job, task.name, envelope.headers, note)
+        self.is_hopeless = False
+        """Whether the run has failed in a way that no retry can mend."""
+
+    def run(self) -> bytes | None:
+        """Return the result, if one is to be kept."""
+        args, kwargs = self._begin()
+        if not self._task.app.hooks.around:
+            return self._end(self._call(args, kwargs))
+        with ExitStack() as hooks:
+            self._enter(hooks)
+            return self._end(self._call(args, kwargs))
+        return None
+
+    async def arun(self) -> bytes | None:
+        args, kwargs = self._begin()
+        if not self._task.app.hooks.around:
+            return self._end(await self._task.function(*args, **kwargs))
+        with ExitStack() as hooks:
+            self._enter(hooks)
+            return self._end(await self._task.function(*args, **kwargs))
+        return None
+
+    def note_failure(self, error: BaseException) -> None:
+        self.is_hopeless |= isinstance(error, NoRetry)
+        if not isinstance(error, Retry):
+            self._task.app.hooks.report(self.job, error)
+
+    def _begin(self) -> Arguments:
+        current.set(self.job)
+        if self._task.raw:
+            return (self._body,), {}
+        envelope = self._envelope
+        self.is_hopeless = True
+        arguments = self._task.signature.read(
+            self._body, len(envelope.args), tuple(envelope.kwargs)
+        )
+        self.is_hopeless = False
+        return arguments
+
+    def _enter(self, hooks: ExitStack) -> None:
+        for around in self._task.app.hooks.around:
+            hooks.enter_context(around(self.job))
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        value = self._task.function(*args, **kwargs)
+        # A plain decorator can hide that a function is async.
+        return asyncio.run(value) if type(value) is CoroutineType else value
+
+    def _end(self, value: Any) -> bytes | None:
+        if value is None or not (self._envelope.result or self._task.keeps_result):
+            return None
+        self.is_hopeless = True
+        result = self._task.signature.write_result(value)
+        self.is_hopeless = False
+        return result

@@ -1,0 +1,231 @@
+"""A function that can be put as a job."""
+
+import copy
+import functools
+import inspect
+import math
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    NamedTuple,
+    ParamSpec,
+    Self,
+    TypeVar,
+    Unpack,
+    overload,
+)
+
+from pyctl import plans
+from pyctl.core import codec
+from pyctl.core.calls import Plan
+from pyctl.core.errors import NotFoundError
+from pyctl.core.models import Outcome
+from pyctl.core.operations.puts import JobTerms, Terms
+from pyctl.tasks import results
+from pyctl.tasks.results import Status
+from pyctl.tasks.signature import Signature
+
+if TYPE_CHECKING:
+    from pyctl.tasks.app import App
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+V = TypeVar("V")
+
+Calls = Iterable[tuple[Any, ...] | list[Any] | dict[str, Any]]
+
+
+class PutOptions(Terms, total=False):
+    tube: str
+    unique: str | bytes | None
+    unique_for: float | None
+    token: str | None
+
+
+class Timetable(NamedTuple):
+    """A schedule that an app defines."""
+
+    tube: str
+    name: str
+    write_body: Callable[[], bytes]
+    options: dict[str, Any]
+
+
+class Task(Generic[P, R]):
+    """Made by `App.task`. Calling it calls the function, here and now."""
+
+    def __init__(
+        self,
+        app: "App",
+        function: Callable[P, R],
+        name: str,
+        tube: str,
+        raw: bool,
+        timeout: float | None,
+        terms: JobTerms,
+    ) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"{name} is a generator, which a task cannot be.")
+        if timeout is not None and not timeout > 0:
+            raise ValueError(f"The timeout of {name} must be above 0 seconds, not {timeout}.")
+        _check_names(terms, JobTerms.__optional_keys__)
+        functools.update_wrapper(self, function, updated=())
+        self.app = app
+        self.function = function
+        self.name = name
+        self.tube = tube
+        self.raw = raw
+        self.timeout = timeout
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.signature = Signature(name, function)
+        self._set_options(terms)
+        if raw:
+            self.signature.check_raw()
+
+    def _set_options(self, options: Mapping[str, Any]) -> None:
+        self._options = {key: value for key, value in options.items() if value is not None}
+        self.keeps_result = "keep" in self._options
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name} in {self.tube}>"
+
+    def options(self, **options: Unpack[PutOptions]) -> Self:
+        """Return a copy that puts with these options. None stands for the server's default."""
+        _check_names(options, PutOptions.__optional_keys__)
+        variant = copy.copy(self)
+        variant.tube = options.pop("tube", self.tube)
+        variant._set_options({**self._options, **options})
+        return variant
+
+    def put(self, /, *args: P.args, **kwargs: P.kwargs) -> int:
+        """Add a job that calls the function with these arguments, and return its id."""
+        body = self._body(args, kwargs, self._extras())
+        if inline := self.app.inline_jobs:
+            return inline.put(self, body)
+        return self.app.client.run(plans.put(self.tube, body, **self._options))
+
+    async def aput(self, /, *args: P.args, **kwargs: P.kwargs) -> int:
+        body = self._body(args, kwargs, self._extras())
+        if inline := self.app.inline_jobs:
+            return await inline.aput(self, body)
+        return await self.app.async_client.run(plans.put(self.tube, body, **self._options))
+
+    def put_many(self, calls: Calls) -> list[int]:
+        """Add a job for each tuple of arguments or dict of keywords. If one is bad, add none."""
+        bodies = self._bodies(calls)
+        if inline := self.app.inline_jobs:
+            return [inline.put(self, body) for body in bodies]
+        return self.app.client.put_many(self.tube, bodies, **self._options)
+
+    async def aput_many(self, calls: Calls) -> list[int]:
+        bodies = self._bodies(calls)
+        if inline := self.app.inline_jobs:
+            return [await inline.aput(self, body) for body in bodies]
+        return await self.app.async_client.put_many(self.tube, bodies, **self._options)
+
+    @overload
+    def result(
+        self: "Task[..., Coroutine[Any, Any, V]]", id: int, timeout: float | None = None
+    ) -> V: ...
+    @overload
+    def result(self, id: int, timeout: float | None = None) -> R: ...
+    def result(self, id: int, timeout: float | None = None) -> Any:
+        """Wait for the end of a job that was put with `keep`, and return what it returned."""
+        return results.value_of(self.app.client.run(self._outcome(id, timeout)), id, self.signature)
+
+    @overload
+    async def aresult(
+        self: "Task[..., Coroutine[Any, Any, V]]", id: int, timeout: float | None = None
+    ) -> V: ...
+    @overload
+    async def aresult(self, id: int, timeout: float | None = None) -> R: ...
+    async def aresult(self, id: int, timeout: float | None = None) -> Any:
+        outcome = await self.app.async_client.run(self._outcome(id, timeout))
+        return results.value_of(outcome, id, self.signature)
+
+    def status(self, id: int) -> Status:
+        """Return a job's state and progress, without waiting."""
+        return results.status_of(self.app.client.run(self._outcome(id, 0)))
+
+    async def astatus(self, id: int) -> Status:
+        return results.status_of(await self.app.async_client.run(self._outcome(id, 0)))
+
+    def cancel(self, id: int) -> bool:
+        """Remove a job, interrupting it if it is running. Return whether it was still there."""
+        return self.app.client.run(self._cancel(id))
+
+    async def acancel(self, id: int) -> bool:
+        return await self.app.async_client.run(self._cancel(id))
+
+    def schedule(
+        self,
+        name: str | None = None,
+        *,
+        every: float | None = None,
+        cron: str | None = None,
+        zone: str | None = None,
+        overlap: bool = False,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Have a job put at each tick. Workers of the tube tell the server as they start."""
+        _check_names(self._options, JobTerms.__optional_keys__)
+        if every is not None and not 0 < every < math.inf:
+            raise ValueError(f"The interval must be above 0 seconds, not {every}.")
+        rule: dict[str, Any] = {"every": every, "cron": cron, "zone": zone, "overlap": overlap}
+        name = name or self.name
+        next(plans.schedule(self.tube, name, b"", **rule))  # Checks the rule, and sends nothing.
+        extras = {"result": True} if self.keeps_result else {}
+        write_body = functools.partial(self._body, tuple(args), dict(kwargs or {}), extras)
+        self.app.add_timetable(Timetable(self.tube, name, write_body, rule | self._options))
+
+    def _extras(self) -> dict[str, Any]:
+        extras: dict[str, Any] = {"result": True} if self.keeps_result else {}
+        if self.app.hooks.on_put and (headers := self.app.hooks.headers(self.name)):
+            extras["headers"] = headers
+        return extras
+
+    def _body(self, args: tuple[Any, ...], kwargs: dict[str, Any], extras: dict[str, Any]) -> bytes:
+        if not self.raw:
+            return self.signature.write(args, kwargs, extras)
+        return codec.body_bytes(self.signature.raw_argument(args, kwargs))
+
+    def _bodies(self, calls: Calls) -> list[bytes]:
+        if {"unique", "unique_for"} & self._options.keys():
+            raise ValueError("A unique key belongs to one job: use put, not put_many.")
+        extras, bodies = self._extras(), []
+        for call in calls:
+            if isinstance(call, tuple | list):
+                bodies.append(self._body(tuple(call), {}, extras))
+            elif isinstance(call, dict):
+                bodies.append(self._body((), call, extras))
+            else:
+                raise TypeError(
+                    "put_many takes a tuple of arguments or a dict of keywords for each job, "
+                    f"not {type(call).__name__}."
+                )
+        return bodies
+
+    def _outcome(self, id: int, timeout: float | None) -> Plan[Outcome]:
+        try:
+            if inline := self.app.inline_jobs:
+                return inline.outcome(id)
+            return (yield from plans.result(self.tube, id, timeout=timeout))
+        except NotFoundError:
+            raise NotFoundError(
+                f"NOTFOUND {self.tube} has neither a job {id} nor its outcome, which lasts only "
+                "for the seconds that the option keep gives."
+            ) from None
+
+    def _cancel(self, id: int) -> Plan[bool]:
+        return not self.app.inline_jobs and (yield from plans.cancel(self.tube, id))[0]
+
+
+def _check_names(options: Mapping[str, Any], allowed: frozenset[str]) -> None:
+    if unknown := sorted(options.keys() - allowed):
+        raise TypeError(f"{unknown[0]} is not an option here; use {', '.join(sorted(allowed))}.")

@@ -1,0 +1,38 @@
+"""Memory that the supervisor shares with one process: a slot for each job that it was handed.
+
+The supervisor moves a slot from FREE to WAITING. The process moves it on to RUNNING, and then to
+DONE or DECLINED, or reports another outcome on the channel. The supervisor frees it.
+
+A job must start by a time that both know. The process marks RUNNING and then reads the clock; the
+supervisor reads the clock and then the mark. So it can take back a late job that is still WAITING,
+without a lock, and be sure that the process will decline it.
+"""
+
+import mmap
+import os
+
+FREE, WAITING, RUNNING, DONE, DECLINED = range(5)
+TIME_BYTES = 8
+
+
+class Board:
+    def __init__(self, fd: int) -> None:
+        memory = memoryview(mmap.mmap(fd, 0))
+        times = len(memory) // (2 * TIME_BYTES + 1) * TIME_BYTES
+        self.started = memory[:times].cast("d")
+        """When each job started, by the monotonic clock."""
+        self.timeouts = memory[times : 2 * times].cast("d")
+        self.states = memory[2 * times :]
+
+    @staticmethod
+    def create(slots: int) -> int:
+        """Return the file descriptor of a new board."""
+        fd = os.memfd_create("pyctl-board")
+        os.ftruncate(fd, slots * (2 * TIME_BYTES + 1))
+        return fd
+
+    def slots_in(self, state: int) -> list[int]:
+        find, slots, slot = bytes(self.states).find, [], -1
+        while (slot := find(state, slot + 1)) >= 0:
+            slots.append(slot)
+        return slots

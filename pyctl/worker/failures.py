@@ -1,0 +1,37 @@
+"""An exception as a failure record, cut to the server's limits."""
+
+import traceback
+from pathlib import Path
+
+import pyctl
+from pyctl.spec.limits import MAX_FAILURE_TEXT, MAX_LABEL
+from pyctl.worker.channel import Failure
+
+_OWN_CODE = tuple(str(Path(pyctl.__file__).with_name(part)) for part in ("worker", "tasks"))
+
+
+def describe(slot: int, task: str | None, error: BaseException, final: bool) -> Failure:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_OWN_CODE):
+        frames = frames.tb_next
+    backtrace = "".join(traceback.format_exception(type(error), error, frames))
+    try:
+        message = str(error)
+    except Exception:
+        message = "<str() failed>"
+    return Failure(
+        slot,
+        task,
+        _cut(type(error).__name__, slice(MAX_LABEL)),
+        _cut(message, slice(MAX_FAILURE_TEXT)),
+        _cut(backtrace, slice(-MAX_FAILURE_TEXT, None)) if frames or error.__cause__ else None,
+        final,
+    )
+
+
+def _cut(text: str, part: slice) -> bytes:
+    return text.encode(errors="backslashreplace")[part].decode(errors="ignore").encode()
+
+
+def overran(timeout: float) -> str:
+    return f"The task ran past its timeout of {timeout:g} s."

@@ -1,0 +1,61 @@
+"""Processes and whole workers that die."""
+
+import os
+import signal
+import time
+
+from tests.apps.worker import sample
+from tests.apps.worker.support import count, is_gone, stats, wait_for_state, wait_until_done
+from tests.support.servers import wait_until
+
+
+def test_a_job_that_kills_its_process_is_buried_and_its_neighbours_finish(site):
+    sample.empty.options(retries=0).put_many([()] * 1000)
+    sample.nap.put_many([(f"beside{n}", 0.15) for n in range(2)])
+    killer = sample.kill.put()
+    sample.empty.options(retries=0).put_many([()] * 1000)
+    sample.nap.put_many([(f"behind{n}", 0.01) for n in range(20)])
+    site.start("--concurrency", 3)
+    buried = wait_for_state(killer, "buried")
+    assert (buried["exception"], buried["failures"]) == (b"WorkerLost", 2)
+    assert buried["error"] == b"Its process was killed by SIGKILL."
+    wait_until_done()
+    assert count("buried") == 1 and len({step.key for step in site.steps("end")}) == 22
+
+
+def test_a_job_that_kills_whole_workers_is_buried_and_its_neighbours_finish(site):
+    sample.nap.put_many([(f"beside{n}", 0.15) for n in range(2)])
+    killer = sample.kill.options(retries=0).put(whole_worker=True)
+    for _ in range(5):
+        site.start("--ttl", 0.5, "--burst").wait()
+        wait_until(lambda: count("reserved") == count("delayed") == 0)
+        if not count("ready"):
+            break
+    assert (stats(killer)["state"], stats(killer)["exception"]) == ("buried", b"WorkerLost")
+    assert count("buried") == 1 and len({step.key for step in site.steps("end")}) == 2
+
+
+def test_a_dead_childs_jobs_run_again_within_a_second_though_the_app_loads_slowly(site):
+    worker = site.start(SAMPLE_LOAD_SECONDS="1.1", SAMPLE_NOTE_LOAD="1")
+    ids = sample.gated.options(ttr=3600).put_many([("a",), ("b",)])
+    pid = site.wait_for("start", count=2).pid
+    site.wait_for("loaded", count=3)
+    os.kill(pid, signal.SIGKILL)
+    killed = time.monotonic()
+    assert site.wait_for("start", count=4).time - killed < 1
+    assert [stats(id)["attempt"] for id in ids] == [1, 1]
+    assert f"Process {pid} was killed by SIGKILL, with 2 jobs running" in worker.log
+
+
+def test_a_dead_hosts_job_is_ready_within_ten_seconds_and_the_worker_leaves_the_list(site, queue):
+    worker = site.start()
+    id = sample.hold_gil.options(ttr=3600).put("long", 60)
+    site.wait_for("start")
+    children = worker.children()
+    worker.kill()
+    killed = time.monotonic()
+    assert stats(id)["state"] == "reserved"
+    wait_until(lambda: all(is_gone(child.pid) for child in children))
+    assert wait_for_state(id, "ready")["attempt"] == 1
+    assert time.monotonic() - killed < 10
+    wait_until(lambda: not queue.stats_worker(worker.name).alive)

@@ -1,0 +1,98 @@
+"""Leases, batches and stopping."""
+
+import signal
+
+from tests.apps.worker import sample
+from tests.apps.worker.support import count, is_gone, stats, wait_for_state, wait_until_done
+from tests.support.servers import wait_until
+
+
+def test_term_lets_a_task_finish_that_outlasts_its_ttr_and_holds_the_gil(site):
+    workers = [site.start("--ttl", 1), site.start("--ttl", 1)]
+    sample.hold_gil.options(ttr=1).put("long", 3)
+    pid = site.wait_for("start").pid
+    busy = next(worker for worker in workers if pid in [child.pid for child in worker.children()])
+    for process in [*busy.children(), busy.process]:
+        process.terminate()
+    assert busy.wait() == 0
+    assert (len(site.steps("start")), len(site.steps("end"))) == (1, 1)
+    assert count("ready") == count("reserved") == count("delayed") == 0
+
+
+def test_while_a_task_holds_the_gil_the_last_is_acknowledged_and_the_next_go_back(site, queue):
+    sample.empty.put_many([()] * 3000)
+    sample.hold_gil.put("long", 60)
+    behind = sample.quick.put_many([("behind",)] * 500)
+    site.start("--concurrency", 1)
+    site.wait_for("start", "long")
+    wait_until(lambda: (count("reserved"), count("ready")) == (1, 500))
+    assert stats(behind[0])["reserves"] == 0
+
+
+def test_an_urgent_job_is_not_stuck_behind_a_prefetch(site):
+    sample.empty.put_many([()] * 3000)
+    sample.gated.put_many([(f"slow{n}",) for n in range(50)])
+    site.start("--concurrency", 1)
+    site.wait_for("start", "slow0")
+    wait_until(lambda: count("reserved") == 1)
+    sample.quick.options(priority=0).put("urgent")
+    site.open("slow0")
+    site.wait_for("start", "slow1")
+    assert [step.key for step in site.steps("start")] == ["slow0", "urgent", "slow1"]
+    wait_until(lambda: count("reserved") == 1)
+
+
+def test_jobs_spread_over_processes(site):
+    site.start("--processes", 2)
+
+    def both_have_run():
+        sample.nap.put_many([("warm", 0.01)] * 2)
+        wait_until_done()
+        return len({step.pid for step in site.steps("start")}) == 2
+
+    wait_until(both_have_run)
+    sample.gated.put_many([("spread",)] * 4)
+    site.wait_for("start", "spread", count=4)
+    pids = [step.pid for step in site.steps("start", "spread")]
+    assert pids.count(pids[0]) == 2
+
+
+def test_term_returns_the_rest_and_a_second_term_stops_now(site, queue):
+    sample.empty.put_many([()] * 1000)
+    running = sample.block.put_many([("a",), ("b",)])
+    rest = sample.quick.put_many([("rest",)] * 200)
+    worker = site.start("--concurrency", 2)
+    pid = site.wait_for("start", count=2).pid
+    worker.process.terminate()
+    worker.wait_for_log("Stopping")
+    wait_until(lambda: count("ready") == 200)
+    assert worker.process.poll() is None
+
+    worker.process.send_signal(signal.SIGINT)
+    assert worker.wait() == 1 and is_gone(pid)
+    assert worker.log.splitlines()[-1].startswith("pyctl: Stopped at once")
+    assert {(stats(id)["state"], stats(id)["attempt"]) for id in running + rest} == {("ready", 1)}
+    assert not site.steps("start", "rest")
+
+
+def test_a_timeout_ends_a_task_that_resists_and_costs_its_neighbour_nothing(site):
+    site.start("--grace", 0.1)
+    neighbour = sample.gated.options(retries=0).put("neighbour")
+    site.wait_for("start")
+    assert wait_for_state(sample.defy.put(), "buried")["exception"] == b"TaskTimeoutError"
+    wait_until(lambda: is_gone(site.steps("child")[0].key))
+    site.wait_for("start", count=2)
+    assert stats(neighbour)["attempt"] == 1
+
+
+def test_a_cancelled_task_that_is_stuck_is_killed_after_its_neighbour_ends(site):
+    worker = site.start("--grace", 0)
+    stuck = sample.block.put("stuck")
+    sample.gated.put("neighbour")
+    pid = site.wait_for("start", count=2).pid
+    sample.block.cancel(stuck)
+    worker.wait_for_log("Cancelled")
+    site.open("neighbour")
+    wait_until(lambda: is_gone(pid))
+    wait_until_done()
+    assert len(site.steps("start")) == 2 and site.steps("end", "neighbour")

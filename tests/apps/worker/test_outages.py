@@ -1,0 +1,66 @@
+"""Servers and networks that fail under a worker."""
+
+import json
+
+from tests.apps.client.support import Proxy, wait_for_waiter
+from tests.apps.worker import sample
+from tests.apps.worker.support import Site, count, wait_until_done
+from tests.support.cluster import Cluster, cluster_command
+from tests.support.servers import Server, wait_until
+
+
+def test_it_resumes_after_a_restart_and_declares_its_schedules_again(tmp_path):
+    with Server() as server, Site(server.url, tmp_path) as site:
+        worker = site.start("--ttl", 1, SAMPLE_SCHEDULES=json.dumps({"hourly": {"every": 3600}}))
+        wait_for_waiter(server)
+        server.restart()
+        sample.quick.put("default")
+        sample.raw.put(b"\x01")
+        site.wait_for("start", count=2)
+        wait_until(lambda: sample.app.client.schedules("default"))
+
+        server.kill()
+        assert worker.stop() == 0
+
+
+def test_it_outlasts_the_clients_deadline_and_settles_what_ended_meanwhile(tmp_path):
+    with Server("--appendonly", "yes") as server, Site(server.url, tmp_path) as site:
+        worker = site.start(SAMPLE_DEADLINE="0.2")
+        sample.gated.put("during")
+        site.wait_for("start")
+        server.kill()
+        site.open("during")
+        worker.wait_for_log("Cannot settle jobs")
+        worker.wait_for_log("Cannot reserve jobs")
+        server.start()
+        sample.quick.put("after")
+        wait_until_done()
+        assert [step.key for step in site.steps("start")] == ["during", "after"]
+
+
+def test_it_notices_a_connection_that_has_gone_silent(server, tmp_path):
+    with Proxy(server) as proxy, Site(server.url, tmp_path) as site:
+        site.start("--url", f"{proxy.url}?socket_timeout=0.5")
+        wait_for_waiter(server)
+        proxy.lose_reply_to("RESERVE", hang_up=False)
+        wait_until(lambda: proxy.lost)
+        sample.quick.options(delay=1.1).put("after")
+        site.wait_for("start", "after")
+
+
+def test_it_serves_tubes_on_several_shards_through_a_failover(tmp_path):
+    with Cluster(shards=2, replicas=1) as cluster, Site(cluster.nodes[0].url, tmp_path) as site:
+        tubes = [cluster.tube_on(node) for node in cluster.primaries]
+        site.start(*(word for tube in tubes for word in ("--tube", tube)))
+        for tube in tubes:
+            sample.quick.options(tube=tube).put(tube)
+        site.wait_for("start", count=2)
+        for tube in tubes:
+            wait_until_done(tube)
+
+        cluster.primaries[0].kill()
+        cluster_command(cluster.replicas[0], "FAILOVER", "TAKEOVER")
+        for tube in tubes:
+            sample.quick.options(tube=tube).put(f"{tube} after")
+            site.wait_for("start", f"{tube} after")
+            assert count("buried", tube) == 0
