@@ -1,7 +1,7 @@
 """Sends the calls of one event loop: all that one turn has made for a server, in one write."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -37,6 +37,16 @@ class Dispatcher:
         self._lanes: dict[tuple[Address, bool], _Lane] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._lone_tasks: set[asyncio.Task[Any]] = set()
+        # A loop ends the async generators that it has seen, when it shuts down or they are dropped.
+        self._closer = self._close_at_the_end()
+        with suppress(StopIteration):
+            self._closer.asend(None).send(None)
+
+    async def _close_at_the_end(self) -> AsyncGenerator[None, None]:
+        try:
+            yield
+        finally:
+            await self.close()
 
     def send(self, call: Call) -> None:
         if len(call.tubes) != 1 or call.patience:

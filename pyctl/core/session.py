@@ -20,6 +20,7 @@ from pyctl.core.errors import (
     TryAgainError,
     is_unknown_command,
 )
+from pyctl.core.outages import Outages
 from pyctl.core.resend import ADDING
 from pyctl.core.router import Router
 from pyctl.core.steps import Exchange, Hangup, LinkError, Sleep, Wire
@@ -64,6 +65,7 @@ class Session:
         self._confirmer = Confirmer(self._router, clock) if confirm else None
         # A server cannot confirm a put that it has forwarded to another.
         self._encoder = Encoder(name, direct=confirm)
+        self._outages = Outages()
 
     def carry(self, calls: Sequence[Call]) -> Wire[None]:
         """Give each call its final `outcome`."""
@@ -256,6 +258,8 @@ class Session:
         """Return None if the call's `outcome` is final, and else the pause before it goes again."""
         if isinstance(call.outcome, Exception):
             return self._recover(call, call.outcome)
+        if self._outages and call.address:
+            self._outages.pop(call.address, None)
         if call.wait and not call.is_awaited(call.outcome):
             now = self._clock()
             if now < call.wait_until:
@@ -272,7 +276,7 @@ class Session:
         call.redirect, call.asking = None, False
         if _is_passing(call, failure):
             self._learn(call, failure)
-            left = call.deadline - self._clock()
+            left = self._time_left(call, failure)
             if left > 0 and resend.may_resend(call) and not call.node:
                 pause = min(FIRST_PAUSE * 2 ** min(call.failures, 10), LONGEST_PAUSE, left)
                 is_first_redirection = call.redirect and not call.failures
@@ -280,6 +284,14 @@ class Session:
                 return 0 if is_first_redirection else pause * random.uniform(0.5, 1)
         call.outcome = self._final(call, failure)
         return None
+
+    def _time_left(self, call: Call, failure: Exception) -> float:
+        now = self._clock()
+        if call.address and isinstance(failure, LinkError):
+            is_down = self._outages.extend(call.address, now, self._deadline)
+            if is_down and not (call.wait or call.doubt):
+                return 0
+        return call.deadline - now
 
     def _learn(self, call: Call, failure: Exception) -> None:
         code = failure.code if isinstance(failure, ReplyError) else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 import multiprocessing
 import os
 import random
@@ -218,6 +219,24 @@ async def test_a_stalled_loop_is_not_taken_for_a_dead_server(runner, server):
             await asyncio.sleep(0.01)
         time.sleep(0.3)
         assert await drop == 1
+
+
+@pytest.mark.parametrize("runner", [asyncio.run, uvloop.run])
+def test_a_client_that_is_never_closed_leaves_no_connection(runner, server):
+    def connections():
+        gc.collect()
+        return sum(client["name"] == "careless" for client in server.redis.client_list())
+
+    async def drop_one():
+        await pyctl.AsyncClient(url).put("t", b"")
+        await until(lambda: not connections())
+
+    url = f"{server.url}?client_name=careless"
+    kept = pyctl.AsyncClient(url)
+    for _ in range(3):
+        runner(kept.put("t", b""))
+    wait_until(lambda: not connections())
+    runner(drop_one())
 
 
 def test_loops_in_threads_and_forks_share_a_client(server, background):

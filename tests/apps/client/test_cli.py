@@ -81,6 +81,7 @@ def test_a_put_at_a_time(cli, at):
 
 
 def test_policies(cli):
+    assert cli("policy", "new", "--rate", 0, "--json")["rate"] == 0
     limits = {"rate": 5, "per": 60, "running": 0, "maxlen": 1}
     assert cli("policy", "t", "--rate", 5, "--per", 60, "--maxlen", 1, "--json") == limits
     assert cli("policy", "t", "--json") == limits

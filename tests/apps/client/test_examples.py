@@ -59,7 +59,10 @@ def test_an_example_retries_through_a_slot_move(cluster, run, background):
     assert target("DROP", "emails") == 0
 
 
-def test_the_python_manual_opens_with_working_code(server, capsys):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.S)[1]
-    exec(code.replace("redis://127.0.0.1:6379", server.url), {})
-    assert capsys.readouterr().out == "b'hello'\n"
+@pytest.mark.parametrize(
+    ("page", "printed"), [("python.md", "b'hello'\nb'hello'\n"), ("schedules.md", "b'report'\n")]
+)
+def test_the_code_in_a_manual_works(server, capsys, page, printed):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    exec("\n".join(blocks).replace("redis://127.0.0.1:6379", server.url), {})
+    assert capsys.readouterr().out == printed

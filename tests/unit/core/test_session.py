@@ -34,6 +34,23 @@ def test_refusals_are_retried_until_the_deadline(code):
     assert 10 <= world.now < 10.5 and len(world.sent("KICK")) < 100
 
 
+def test_calls_fail_at_once_when_a_server_has_been_down_for_a_whole_deadline():
+    world = World(DROP=[REFUSED])
+
+    def seconds_to_fail():
+        world.script["DROP"], start = [REFUSED], world.now
+        with pytest.raises(pyctl.ConnectionFailedError):
+            world.run("drop", "t")
+        return round(world.now - start)
+
+    assert [seconds_to_fail() for _ in range(3)] == [10, 0, 0]
+    world.script["DROP"] = [1]
+    assert world.run("drop", "t") == 1
+    assert seconds_to_fail() == 10
+    world.now += 3600
+    assert seconds_to_fail() == 10
+
+
 def test_moved_is_remembered_and_ask_is_not():
     slot = slot_of("t")
     world = World(
