@@ -124,8 +124,12 @@ def policy(queue: "Client", tube: str, as_json: bool, **limits: Any) -> None:
     """Set the given limits of a tube, and print them all. 0 lifts one."""
     if any(value is not None for value in limits.values()):
         queue.policy(tube, **limits)
-    current = queue.stats_tube(tube)
-    output.print_map({key: current[key] for key in ("rate", "per", "running", "maxlen")}, as_json)
+    try:
+        current = queue.stats_tube(tube)
+    except NotFoundError:
+        current = {}  # A tube that has no job and no limit need not exist.
+    names = "rate", "per", "running", "maxlen"
+    output.print_map({name: current.get(name, 0) for name in names}, as_json)
 
 
 @job_command("drop")

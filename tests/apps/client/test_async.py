@@ -174,9 +174,9 @@ async def test_cancelled_waits_leave_the_server(runner, server, monkeypatch):
     monkeypatch.setattr(session, "LONGEST_BLOCK", 600)
     async with pyctl.AsyncClient(server.url) as queue:
         job_id = await queue.put("r", b"")
-        waits = [queue.result("r", job_id, timeout=None), queue.reserve("t", timeout=None)]
-        waits = outcomes(waits)
-        await until(lambda: blocked(server) == 2)
+        reserves = [queue.reserve("t", timeout=None), queue.reserve("u", "v", timeout=None)]
+        waits = outcomes([queue.result("r", job_id, timeout=None), *reserves])
+        await until(lambda: blocked(server) >= 2)
         waits.cancel()
         await until(lambda: blocked(server) == 0)
         with pytest.raises(asyncio.CancelledError):
