@@ -1,5 +1,6 @@
 """Idle connections, and which one a step gets."""
 
+from collections import defaultdict
 from typing import Generic, Protocol, TypeVar
 
 from pyctl.core.steps import Exchange, LinkError
@@ -24,7 +25,7 @@ class Pool(Generic[L]):
     """
 
     def __init__(self) -> None:
-        self._idle: dict[Address, list[L]] = {}
+        self._idle: defaultdict[Address, list[L]] = defaultdict(list)
 
     def take(self, step: Exchange, held: dict[Address, L]) -> L | None:
         """Return the link for a step, or None if it needs a new one."""
@@ -34,20 +35,29 @@ class Pool(Generic[L]):
             if link is None:
                 raise LinkError(address, "the connection was closed", sent=True)
             return link
-        while link is not None or (link := self._pop(address)) is not None:
-            if link.is_usable():
-                return link
+        if link is not None:
+            self.give(address, link)
+        return self.take_idle(address)
+
+    def take_idle(self, address: Address) -> L | None:
+        idle = self._idle[address]
+        try:
+            while not (link := idle.pop()).is_usable():
+                link.close()
+        except IndexError:
+            return None
+        return link
+
+    def give(self, address: Address, link: L) -> None:
+        idle = self._idle[address]
+        if len(idle) < MOST_IDLE:
+            idle.append(link)
+        else:
             link.close()
-            link = None
-        return None
 
     def give_back(self, held: dict[Address, L]) -> None:
         for address, link in held.items():
-            idle = self._idle.setdefault(address, [])
-            if len(idle) < MOST_IDLE:
-                idle.append(link)
-            else:
-                link.close()
+            self.give(address, link)
 
     def discard(self, address: Address, held: dict[Address, L], failure: BaseException) -> None:
         """Close a link whose exchange did not end: the next would take its reply for its own."""
@@ -67,5 +77,5 @@ class Pool(Generic[L]):
     def _pop(self, address: Address) -> L | None:
         try:
             return self._idle[address].pop()
-        except LookupError:
+        except IndexError:
             return None

@@ -8,7 +8,7 @@ from pyctl import plans
 from pyctl.client.base import BaseClient, as_method
 from pyctl.client.links import Link
 from pyctl.client.pool import Pool
-from pyctl.core.calls import Call, Plan, resume
+from pyctl.core.calls import Call, Plan
 from pyctl.core.errors import Error
 from pyctl.core.steps import Exchange, LinkError, Sleep, Step, Wire
 from pyctl.core.url import Address
@@ -80,10 +80,11 @@ class Client(BaseClient):
 
     def run(self, plan: Plan[T]) -> T:
         """Carry out a plan, as from `pyctl.plans`."""
-        outcome = None
+        outcome: Any = None
         while True:
             try:
-                request = resume(plan, outcome)
+                failed = isinstance(outcome, Exception)
+                request = plan.throw(outcome) if failed else plan.send(outcome)
             except StopIteration as end:
                 result: T = end.value
                 return result
@@ -109,20 +110,25 @@ class Client(BaseClient):
         self.close()
 
     def _carry(self, call: Call) -> None:
-        held: dict[Address, Link] = {}
-        exchange = self._session.open_shortcut(call)
-        if exchange is None:
-            self._drive(self._session.carry((call,)), held)
+        session, pool = self._session, self._pool
+        exchange = session.open_shortcut(call)
+        link = exchange and pool.take_idle(exchange.address)
+        if not (exchange and link):
+            self._drive(session.carry((call,)), {})
             return
-        replies: list[Any] | Exception
+        address = exchange.address
         try:
-            replies = self._perform(exchange, held)
-        except (LinkError, Error) as failure:
-            replies = failure
-        if rest := self._session.close_shortcut(call, exchange, replies):
-            self._drive(rest, held)
+            replies = link.exchange(exchange)
+        except BaseException as failure:
+            pool.discard(address, {address: link}, failure)
+            if not isinstance(failure, LinkError):
+                raise
+            self._drive(session.carry_on(call, address, failure), {})
+            return
+        if rest := session.close_shortcut(call, address, replies):
+            self._drive(rest, {address: link})
         else:
-            self._pool.give_back(held)
+            pool.give(address, link)
 
     def _drive(self, wire: Wire[T], held: dict[Address, Link]) -> T:
         try:

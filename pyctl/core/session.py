@@ -101,22 +101,22 @@ class Session:
             return None
         if self._confirmer and call.verb in ADDING:
             question = self._confirmer.questions.get(address)
-            return Exchange(address, command + question, 2) if question else None
+            return Exchange(address, command + question, 2, takes) if question else None
         return Exchange(address, command, 1, takes)
 
-    def close_shortcut(
-        self, call: Call, exchange: Exchange, replies: list[Any] | Exception
-    ) -> Wire[None] | None:
+    def close_shortcut(self, call: Call, address: Address, replies: list[Any]) -> Wire[None] | None:
         """Give the call its final `outcome`, or return the wire that will."""
-        address, confirmer = exchange.address, self._confirmer
-        if type(replies) is list and not isinstance(replies[0], Exception):
-            call.outcome = replies[0]
-            if len(replies) == 1 or (confirmer and confirmer.is_alone(address, replies[1])):
-                pause = self.review(call)
-                return None if pause is None else self._go_again(call, pause)
-        return self._carry_on(call, address, replies)
+        reply, confirmer = replies[0], self._confirmer
+        if isinstance(reply, Exception) or (
+            confirmer and len(replies) > 1 and not confirmer.is_alone(address, replies[1])
+        ):
+            return self.carry_on(call, address, replies)
+        call.outcome = reply
+        pause = self.review(call)
+        return None if pause is None else self._go_again(call, pause)
 
-    def _carry_on(self, call: Call, address: Address, replies: list[Any] | Exception) -> Wire[None]:
+    def carry_on(self, call: Call, address: Address, replies: list[Any] | Exception) -> Wire[None]:
+        """Take over from a shortcut that did not end its call."""
         yield from self._conclude(address, (call,), replies)
         if (pause := self.review(call)) is not None:
             yield from self._go_again(call, pause)
