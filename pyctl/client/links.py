@@ -3,6 +3,8 @@
 import os
 import select
 import socket
+import struct
+import time
 from typing import Any
 
 import hiredis
@@ -15,57 +17,76 @@ from pyctl.core.url import Url
 READ_BYTES = 32 * 1024
 # A timeout covers one whole write, so a large body goes in pieces.
 WRITE_BYTES = 256 * 1024
+# A check so soon after a reply would hardly narrow the race with a closing server.
+TRUSTED_SECONDS = 0.001
+_BRIEF_TIMEVAL = struct.pack("ll", 0, 1000)
 
 
 class Link:
-    """One connection, used by one thread at a time."""
+    """One connection, used by one thread at a time.
+
+    Python's timeouts cost a `poll` before each read and write. So a plain socket first tries with a
+    brief timeout of the kernel's, which could not serve for longer: each signal restarts it.
+    """
 
     def __init__(self, url: Url, step: Exchange) -> None:
-        self.pid = os.getpid()
         with connecting(redis, url, step) as self._connection:
             self._connection.connect()
+        self._pid = os.getpid()
         self._socket: socket.socket = self._connection._sock
         self._timeout = url.socket_timeout
-        self._descriptor = None if url.tls else self._socket.fileno()
         self._reader = new_reader()
-        self._buffer = bytearray(READ_BYTES)
+        self._buffer: Any = bytearray(READ_BYTES)
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
+        self._trusted_until = 0.0
+        # Not TLS, and not gevent's, which must never block in the kernel.
+        self._is_plain = type(self._socket).__module__ == "socket"
+        if self._is_plain:
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _BRIEF_TIMEVAL)
+        self._socket.settimeout(None)
 
     def is_usable(self) -> bool:
         """Whether this idle connection is our own and still open: an idle server is silent."""
-        return self.pid == os.getpid() and not self._poll.poll(0)
+        return self._pid == os.getpid() and (
+            time.monotonic() < self._trusted_until or not self._poll.poll(0)
+        )
 
     def exchange(self, step: Exchange) -> list[Any]:
-        _, payload, count, blocks_for, _, _ = step
-        connection, reader, buffer = self._socket, self._reader, self._buffer
+        payload, sent = step.payload, 0
         replies: list[Any] = []
         try:
-            self._send(payload)
-            if blocks_for:
-                connection.settimeout(self._timeout + blocks_for)
-            while len(replies) < count:
-                size = connection.recv_into(buffer)
-                if not size:
-                    raise ConnectionResetError("the connection was closed")
-                reader.feed(buffer, 0, size)
-                while (reply := reader.gets()) is not INCOMPLETE:
-                    replies.append(reply)
-            if blocks_for:
-                connection.settimeout(self._timeout)
+            if self._is_plain:
+                try:
+                    sent = self._socket.send(payload, socket.MSG_DONTWAIT)
+                    if sent == len(payload):
+                        self._receive(replies)
+                except BlockingIOError:
+                    pass
+            if len(replies) < step.replies:
+                self._finish(step, sent, replies)
         except (OSError, hiredis.ProtocolError) as error:
             raise LinkError(step.address, error, sent=True) from None
+        self._trusted_until = time.monotonic() + TRUSTED_SECONDS
         return replies
 
-    def _send(self, payload: bytes) -> None:
-        try:
-            # A socket with a timeout never blocks, but Python would first ask whether it might.
-            sent = 0 if self._descriptor is None else os.write(self._descriptor, payload)
-        except BlockingIOError:
-            sent = 0
-        while sent < len(payload):
-            self._socket.sendall(payload[sent : sent + WRITE_BYTES])
-            sent += WRITE_BYTES
+    def _finish(self, step: Exchange, sent: int, replies: list[Any]) -> None:
+        self._socket.settimeout(self._timeout)
+        for start in range(sent, len(step.payload), WRITE_BYTES):
+            self._socket.sendall(step.payload[start : start + WRITE_BYTES])
+        if step.blocks_for:
+            self._socket.settimeout(self._timeout + step.blocks_for)
+        while len(replies) < step.replies:
+            self._receive(replies)
+        self._socket.settimeout(None)
+
+    def _receive(self, replies: list[Any]) -> None:
+        size = self._socket.recv_into(self._buffer)
+        if not size:
+            raise ConnectionResetError("the connection was closed")
+        self._reader.feed(self._buffer, 0, size)
+        while (reply := self._reader.gets()) is not INCOMPLETE:
+            replies.append(reply)
 
     def close(self) -> None:
         # In a forked child, redis-py leaves the parent's end of the connection alone.
