@@ -1,7 +1,7 @@
 """The operator's views and actions, over a whole cluster. docs/admin.md is the guide."""
 
 from pyctl.admin.api import Admin
-from pyctl.admin.bulk import Bulk, Progress
+from pyctl.admin.bulk import Bulk, BulkTerms, Progress
 from pyctl.admin.doctor import Finding
 from pyctl.admin.models import (
     Cause,
@@ -31,6 +31,7 @@ __all__ = [
     "Admin",
     "BadLineError",
     "Bulk",
+    "BulkTerms",
     "Cause",
     "Finding",
     "HistoryPoint",

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import IO, Self
+from typing import IO, Self, Unpack
 
 from pyctl.admin import doctor, keys, search, servers, transfer, tubes
-from pyctl.admin.bulk import Bulk
+from pyctl.admin.bulk import Bulk, BulkTerms
 from pyctl.admin.doctor import Finding
 from pyctl.admin.models import (
     Cause,
@@ -167,28 +167,20 @@ class Admin:
         """Group the matching failures by task and exception, and return the largest groups."""
         return search.causes(self.client, where, count)
 
-    def retry(
-        self, where: JobFilter = FAILURES, *, limit: int | None = None, rate: float | None = None
-    ) -> Bulk:
-        """Prepare to retry up to `limit` matches at `rate` a second. Nothing happens until `run`.
+    def retry(self, where: JobFilter = FAILURES, **terms: Unpack[BulkTerms]) -> Bulk:
+        """Prepare to retry the matches. Nothing happens until `run`.
 
         A filter without a state means the failures.
         """
-        return Bulk(
-            self.client, "retry", replace(where, state=where.state or "buried"), limit, rate
-        )
+        return Bulk(self.client, "retry", replace(where, state=where.state or "buried"), **terms)
 
-    def delete(
-        self, where: JobFilter, *, limit: int | None = None, rate: float | None = None
-    ) -> Bulk:
+    def delete(self, where: JobFilter, **terms: Unpack[BulkTerms]) -> Bulk:
         """As `retry`, but to delete the matches that nobody holds."""
-        return Bulk(self.client, "delete", where, limit, rate)
+        return Bulk(self.client, "delete", where, **terms)
 
-    def move(
-        self, where: JobFilter, to: str, *, limit: int | None = None, rate: float | None = None
-    ) -> Bulk:
+    def move(self, where: JobFilter, to: str, **terms: Unpack[BulkTerms]) -> Bulk:
         """As `delete`, but to move them to a tube. They keep state and history, and get new ids."""
-        return Bulk(self.client, "move", where, limit, rate, to)
+        return Bulk(self.client, "move", where, to, **terms)
 
     def export_jobs(
         self, out: IO[bytes], where: JobFilter = ALL_JOBS, *, meter: transfer.Meter | None = None

@@ -1,12 +1,14 @@
 """Acting on all the jobs that match."""
 
 import math
+import re
+import sys
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from threading import Event
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from pyctl import plans
 from pyctl.admin import moving, search
@@ -14,8 +16,9 @@ from pyctl.admin.reading import unless_missing
 from pyctl.admin.search import JobFilter
 from pyctl.admin.servers import Moment
 from pyctl.client.sync import Client
+from pyctl.core.calls import Plan
 from pyctl.core.errors import UnknownOutcomeError
-from pyctl.core.models import Outcome, Verdict
+from pyctl.core.models import Outcome, Stats, Verdict
 
 Action: TypeAlias = Literal["retry", "delete", "move"]
 
@@ -24,6 +27,15 @@ BATCHES_A_SECOND = 10
 FOLLOW_PAUSE = 0.2
 # A job with any of these after the start was not then as it is now.
 _COLUMNS = "tube,ref,created-at-ms,failed-at-ms,buried-at-ms,retried-at-ms"
+
+
+class BulkTerms(TypedDict, total=False):
+    limit: int | None
+    """The most jobs to select."""
+    rate: float | None
+    """The most jobs to act on in a second."""
+    only: Sequence[str | int] | None
+    """Ids or refs to take in place of a search. They must still be in the filter's state."""
 
 
 @dataclass(frozen=True)
@@ -65,10 +77,14 @@ class Bulk:
         client: Client,
         action: Action,
         where: JobFilter,
-        limit: int | None,
-        rate: float | None,
         target: str | None = None,
+        *,
+        limit: int | None = None,
+        rate: float | None = None,
+        only: Sequence[str | int] | None = None,
     ) -> None:
+        if only is not None and where != JobFilter(state=where.state):
+            raise ValueError("Name jobs either by their ids or by conditions, not by both.")
         if limit is not None and limit < 1:
             raise ValueError(f"The limit must be 1 or more, not {limit}.")
         if rate is not None and not 0 < rate < math.inf:
@@ -81,8 +97,9 @@ class Bulk:
         self.progress = Progress("selecting")
         self.by_tube: Counter[str] = Counter()
         """How many jobs were selected in each tube."""
-        self._client, self._limit, self._rate = client, limit or math.inf, rate or math.inf
+        self._client, self._limit, self._rate = client, limit or sys.maxsize, rate or math.inf
         self._mover = None if target is None else moving.Mover(client, target)
+        self._only = only
         self._stop = Event()
         self._watch: Watcher | None = None
         # A tube and its refs joined by spaces, which takes about 20 bytes a job.
@@ -102,6 +119,29 @@ class Bulk:
         self.by_tube.clear()
         if self._mover:
             self._mover.check_room(0)
+        if self._only is None:
+            self._search()
+        else:
+            self._look_up(self._only)
+        return self._note(phase="stopped" if self._stop.is_set() else "selected")
+
+    def _look_up(self, names: Sequence[str | int]) -> None:
+        refs = list(dict.fromkeys(map(str, names)))[: self._limit]
+        jobs = unless_missing(self._client, map(_locate, refs))
+        self._note(selected=len(refs), gone=jobs.count(None), changed=0)
+        for ref, job in zip(refs, jobs, strict=True):
+            if job is None:
+                continue
+            tube, is_same = str(job["tube"]), ":" not in ref or ref == job["ref"]
+            if is_same and self.where.state in (None, job["state"]) and self._may_take(tube):
+                self._queue(tube, [str(job["ref"])])
+            else:
+                self._add(changed=1)
+
+    def _may_take(self, tube: str) -> bool:
+        return tube not in (self.target, moving.JOURNAL)
+
+    def _search(self) -> None:
         began = Moment(self._client)
         scope = search.scope(self._client, self.where)
         self._note(began_at_ms=began.earliest_ms, scope=scope, scanned=0, selected=0)
@@ -111,7 +151,6 @@ class Bulk:
             self._note(scanned=scanned, selected=self.progress.selected + kept)
             if self._stop.is_set() or self.progress.selected >= self._limit:
                 break
-        return self._note(phase="stopped" if self._stop.is_set() else "selected")
 
     def _last_steps(self) -> list[str]:
         steps = ["ROWS", _COLUMNS]
@@ -123,15 +162,18 @@ class Bulk:
         cutoffs = {name: began.ms_at(name.decode()) for name in {row[0] for row in rows}}
         for name, ref, *times in rows:
             tube, is_old = name.decode(), max(filter(None, times), default=0) <= cutoffs[name]
-            if is_old and room > 0 and tube not in (self.target, moving.JOURNAL):
+            if is_old and room > 0 and self._may_take(tube):
                 refs.setdefault(tube, []).append(ref.decode())
                 room -= 1
-        size = math.ceil(min(BATCH, self._rate / BATCHES_A_SECOND))
         for tube, found in refs.items():
-            self.by_tube[tube] += len(found)
-            for start in range(0, len(found), size):
-                self._batches.append((tube, " ".join(found[start : start + size])))
+            self._queue(tube, found)
         return sum(map(len, refs.values()))
+
+    def _queue(self, tube: str, refs: list[str]) -> None:
+        size = math.ceil(min(BATCH, self._rate / BATCHES_A_SECOND))
+        self.by_tube[tube] += len(refs)
+        for start in range(0, len(refs), size):
+            self._batches.append((tube, " ".join(refs[start : start + size])))
 
     def run(self, watch: Watcher | None = None) -> Progress:
         """Select the jobs, unless that was done, and act on them."""
@@ -173,7 +215,7 @@ class Bulk:
         while self._retried and not self._stop.is_set():
             tube, joined = self._retried[0]
             refs = joined.split()
-            questions = (plans.result(tube, int(ref.partition(":")[0])) for ref in refs)
+            questions = (plans.result(tube, _id_of(ref)) for ref in refs)
             states = [_fate(outcome) for outcome in unless_missing(self._client, questions)]
             self._retried.popleft()
             self._add(ended=states.count("ended"), failed_again=states.count("buried"))
@@ -191,6 +233,17 @@ class Bulk:
         if self._watch:
             self._watch(self.progress)
         return self.progress
+
+
+def _id_of(ref: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,20}(:[0-9]+)?", ref):
+        raise ValueError(f"{ref!r} is not a job's id or ref.")
+    return int(ref.partition(":")[0])
+
+
+def _locate(ref: str) -> Plan[Stats]:
+    tube = yield from plans.find(_id_of(ref))
+    return (yield from plans.stats_job(tube, _id_of(ref)))
 
 
 def _with(wanted: str, refs: Sequence[str], marks: Sequence[str]) -> Iterator[str]:

@@ -154,19 +154,6 @@ def stats(queue: "Client", tube: str | None, job_id: int | None, as_json: bool) 
         output.print_map(queue.stats_job(tube, job_id), as_json)
 
 
-@job_command("tubes")
-@click.option("--nonempty", is_flag=True, help="Only tubes that have jobs.")
-@json_option
-def tubes(queue: "Client", nonempty: bool, as_json: bool) -> None:
-    """List the tubes."""
-    names = queue.tubes(nonempty=nonempty)
-    if as_json:
-        output.print_json(names)
-        return
-    for name in names:
-        output.print_line(name)
-
-
 @job_command("find")
 @id_argument
 @json_option

@@ -102,8 +102,7 @@ def test_schedules(cli):
 def test_views(cli):
     job_id = int(cli("put", "t", "x", "--unique", "k"))
     assert cli("put", "t", "y", "--unique", "k", "--json") == {"ids": [job_id], "created": False}
-    assert cli("tubes") == cli("find", job_id) == b"t\n"
-    assert cli("tubes", "--nonempty", "--json") == ["t"]
+    assert cli("find", job_id) == b"t\n"
     assert cli("stats", "--json")["current-jobs-ready"] == 1
 
 
