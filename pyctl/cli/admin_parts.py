@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pyctl.cli import output
-from pyctl.cli.jobs import Action, deadline_option
-from pyctl.cli.options import name_option, url_option
+from pyctl.cli.options import Action, deadline_option, name_option, url_option
 from pyctl.core.errors import Error
 from pyctl.core.url import Url
 from pyctl.spec.name import ModuleName

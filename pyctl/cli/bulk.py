@@ -9,7 +9,7 @@ import click
 
 from pyctl.cli import output
 from pyctl.cli.admin_parts import jobs_text, progress_bars
-from pyctl.cli.jobs import Action
+from pyctl.cli.options import Action
 from pyctl.core.errors import Error
 
 if TYPE_CHECKING:

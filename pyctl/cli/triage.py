@@ -17,8 +17,7 @@ from pyctl.cli.admin_parts import (
     with_admin,
     with_filter,
 )
-from pyctl.cli.jobs import Action
-from pyctl.cli.options import json_option
+from pyctl.cli.options import Action, json_option
 
 if TYPE_CHECKING:
     from pyctl.admin import Admin, Cause, JobFilter, JobInfo
