@@ -114,6 +114,30 @@ async def test_lost_replies_to_merged_calls(runner, server):
 
 
 @on_both_loops
+async def test_merged_calls_lose_and_repeat_nothing_while_slots_move(runner, cluster):
+    tubes, put, finished = ["busy", "calm"], [], []
+
+    def move():
+        for _ in range(3):
+            owner, count = cluster.owner("busy"), len(put)
+            wait_until(lambda count=count: len(put) > count + 100)
+            cluster.move("busy", next(node for node in cluster.nodes if node is not owner))
+
+    async def cycle(tube):
+        while not moving.done():
+            put.append(await queue.put(tube, b""))
+            job = await queue.reserve(tube, timeout=15)
+            assert await queue.ack(job) == [True]
+            finished.append(job.id)
+
+    async with pyctl.AsyncClient(cluster.nodes[0].url) as queue:
+        moving = asyncio.create_task(asyncio.to_thread(move))
+        await asyncio.gather(moving, *map(cycle, tubes * 10))
+        assert sorted(finished) == sorted(set(put)) == sorted(put)
+        assert (await queue.stats())["total-jobs"] == len(put)
+
+
+@on_both_loops
 async def test_waits_hold_up_nothing(runner, server):
     async with pyctl.AsyncClient(server.url) as queue:
         job_id = await queue.put("r", b"", keep=60)
