@@ -1,0 +1,124 @@
+"""Gateways and servers that die."""
+
+import select
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from tests.support.beanstalkd import Gateway
+from tests.support.cluster import Cluster
+from tests.support.jobs import as_map
+from tests.support.servers import wait_until
+
+
+def test_a_killed_gateways_jobs_return_and_a_live_ones_stay(server, gateway):
+    survivor = gateway.talk()
+    kept = server("PUT", "unwatched", "x", "TTR", 1000)
+    survivor.job("reserve-job", kept)
+    wait_until(lambda: as_map(server("STATSJOB", "unwatched", kept))["time-left-ms"] < 999_500)
+    with Gateway(server.url) as doomed:
+        lost = server("PUT", "mail", "x", "TTR", 1000)
+        assert doomed.talk().only("mail").job("reserve")[0] == lost
+    assert survivor.only("mail").job("reserve-with-timeout 20")[0] == lost
+    assert survivor.stats("stats-job", lost)["reserves"] == 2
+    assert survivor("touch", kept) == "TOUCHED"
+    assert survivor.stats("stats-tube", "mail")["current-watching"] == 1
+
+
+def test_a_failover_is_a_pause():
+    with (
+        Cluster("--cluster-node-timeout", 1000, replicas=1) as cluster,
+        Gateway(cluster.primaries[0].url) as gateway,
+        ThreadPoolExecutor(3) as pool,
+    ):
+        victim, stop, rounds = cluster.primaries[0], threading.Event(), [0]
+        tube, idle = cluster.tube_on(victim), cluster.tube_on(victim, "idle")
+        holder, waiter = gateway.talk().only(tube), gateway.talk().only(idle)
+        held = holder.put()
+        holder.job("reserve")
+        waiter("watch", cluster.tube_on(cluster.primaries[1], "other"))
+        waiter.say("reserve")
+        unseen = victim("PUT", tube, "x", "DELAY", 1000)
+
+        def produce(talk):
+            ids = []
+            while not stop.is_set():
+                ids.append(talk.put(delay=1000))
+                rounds[0] += 1
+            return ids
+
+        puts = pool.submit(produce, gateway.talk().only(tube))
+        try:
+            wait_until(lambda: rounds[0] > 20)
+            victim.kill()
+            peek = pool.submit(gateway.talk().job, "peek", unseen)
+            tubes = pool.submit(gateway.talk().names, "list-tubes")
+            assert holder("delete", held) == "DELETED"
+            before = rounds[0]
+            wait_until(lambda: rounds[0] > before + 20)
+        finally:
+            stop.set()
+        assert peek.result() == (unseen, b"x") and tube in tubes.result()
+        assert holder.stats("stats-tube", tube)["current-jobs-delayed"] == len(puts.result()) + 1
+        assert gateway.talk().only(idle).put() == waiter.job()[0]
+
+
+class Cutter:
+    """A proxy that, when told to, passes on one more such command and hangs up on its reply."""
+
+    def __init__(self, port):
+        self.verb, self._target = None, port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
+
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._relay, args=self._listener.accept()[:1]).start()
+
+    def _relay(self, client):
+        with client, socket.create_connection(("127.0.0.1", self._target)) as server:
+            is_cut = False
+            with suppress(OSError):
+                while True:
+                    source = select.select([client, server], [], [])[0][0]
+                    data = source.recv(65536)
+                    if not data or (is_cut and source is server):
+                        return
+                    if self.verb and f"MYMOD.{self.verb}\r".encode() in data:
+                        self.verb, is_cut = None, True
+                    (server if source is client else client).sendall(data)
+
+
+def test_a_lost_reply_from_redis_is_no_error(server):
+    with Cutter(server.port) as cutter, Gateway(cutter.url) as gateway:
+        talk = gateway.talk()
+
+        def cut(verb, *words, **body):
+            cutter.verb = verb
+            line = talk(*words, **body)
+            assert cutter.verb is None
+            return line
+
+        job = int(cut("MPUT", "put 0 0 100 1", body=b"x").removeprefix("INSERTED "))
+        talk("reserve")
+        assert cut("TOUCH", "touch", job) == "TOUCHED"
+        assert cut("RELEASE", "release", job, 0, 0) == "RELEASED"
+        talk("reserve")
+        assert cut("BURY", "bury", job, 0) == "BURIED"
+        assert cut("KICKJOB", "kick-job", job) == "KICKED"
+        talk("reserve")
+        assert cut("ACK", "delete", job) == "DELETED"
+        assert cut("DELETE", "delete", talk.put()) == "DELETED"
+        assert cut("KICK", "kick", 1) == "KICKED 0"
+        stats = talk.stats("stats-tube", "default")
+        assert (stats["total-jobs"], stats["cmd-delete"]) == (2, 2)
