@@ -23,12 +23,12 @@ class Inline:
         self._kept: dict[int, Outcome] = {}
 
     def put(self, task: "Task[..., Any]", body: bytes) -> int:
-        if not task.is_async:
-            return copy_context().run(self._run, task, body)
-        if not _is_loop_running():
+        if _is_loop_running():
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(copy_context().run, self.put, task, body).result()
+        if task.is_async:
             return asyncio.run(self._arun(task, body))
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(copy_context().run, self.put, task, body).result()
+        return copy_context().run(self._run, task, body)
 
     async def aput(self, task: "Task[..., Any]", body: bytes) -> int:
         if task.is_async:

@@ -18,7 +18,7 @@ CACHED_SHAPES = 128
 
 _CHANGED = (
     "JSON would change a value. Bytes, and keys that are not strings, need an annotation that "
-    "says so, and NaN and infinity cannot be sent"
+    "says so, and NaN, infinity and masked secrets cannot be sent"
 )
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]

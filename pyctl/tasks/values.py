@@ -19,12 +19,19 @@ def _load_model(kind: Any, value: Any) -> Any:
     return value  # msgspec then checks that it is an instance of `kind`.
 
 
+def _reveal(value: Any) -> Any:
+    """What a model or one of its fields really holds: its JSON masks secrets."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(by_alias=True)
+    return value.get_secret_value() if hasattr(value, "get_secret_value") else str(value)
+
+
 encode: Callable[[Any], bytes] = msgspec.json.Encoder(enc_hook=_dump_model).encode
 
 _plain = partial(
     msgspec.to_builtins,
     builtin_types=(bytes, bytearray, memoryview),
-    enc_hook=_dump_model,
+    enc_hook=_reveal,
     order="deterministic",
 )
 
