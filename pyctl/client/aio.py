@@ -97,7 +97,7 @@ class AsyncClient(BaseClient):
 
     async def primaries(self) -> list[Address]:
         """Ask which servers own slots now."""
-        return await self._dispatcher().driver.drive(self._session.primaries())
+        return await self._dispatcher().driver.drive(self._session.primaries(), {})
 
     async def close(self) -> None:
         """Finish the calls that do not wait, and close this loop's idle connections.

@@ -1,11 +1,12 @@
 """Sends the calls of one event loop: all that one turn has made for a server, in one write."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
 
-from pyctl.client.async_links import AsyncLink, Driver
+from pyctl.client.async_links import AsyncLink
+from pyctl.client.driver import Driver, failure_of
 from pyctl.core.calls import Call
 from pyctl.core.errors import UnknownOutcomeError
 from pyctl.core.merge import Merged, merge
@@ -35,8 +36,9 @@ class Dispatcher:
         self._queue: list[Call] = []
         self._is_flush_due = False
         self._lanes: dict[tuple[Address, bool], _Lane] = {}
-        self._tasks: set[asyncio.Task[Any]] = set()
-        self._lone_tasks: set[asyncio.Task[Any]] = set()
+        self._busy = 0
+        """Flushes, writes and abandoned waits that `close` must see to their end."""
+        self._became_idle = asyncio.Event()
         # A loop ends the async generators that it has seen, when it shuts down or they are dropped.
         self._closer = self._close_at_the_end()
         with suppress(StopIteration):
@@ -58,6 +60,7 @@ class Dispatcher:
         self._queue.append(call)
         if not self._is_flush_due:
             self._is_flush_due = True
+            self._busy += 1
             self.loop.call_soon(self._flush)
 
     def send_in_order(self, calls: Sequence[Call]) -> None:
@@ -68,39 +71,38 @@ class Dispatcher:
 
     async def close(self) -> None:
         await asyncio.sleep(0)  # Cancellations reach their callbacks.
-        while self._tasks or self._is_flush_due:
-            await (asyncio.wait(self._tasks) if self._tasks else asyncio.sleep(0))
+        while self._busy:
+            self._became_idle.clear()
+            await self._became_idle.wait()
         self.driver.close()
         await asyncio.sleep(0)  # Transports close their sockets.
 
-    def _spawn(
-        self,
-        work: Coroutine[Any, Any, Any],
-        then: Callable[[asyncio.Task[Any]], None],
-        tasks: set[asyncio.Task[Any]],
-    ) -> asyncio.Task[Any]:
-        task = self.loop.create_task(work)
-        tasks.add(task)
-        task.add_done_callback(tasks.discard)
-        task.add_done_callback(then)
-        return task
+    def _one_less_busy(self, _: object = None) -> None:
+        self._busy -= 1
+        if not self._busy:
+            self._became_idle.set()
 
     def _flush(self) -> None:
         calls, self._queue = self._queue, []
         if self._session.begin(calls):
-            self._is_flush_due = False
             self._distribute(calls)
+            self._end_flush()
             return
 
         def located(task: asyncio.Task[bool]) -> None:
-            if self._queue:
-                self.loop.call_soon(self._flush)
-            else:
-                self._is_flush_due = False
-            if not self._has_crashed(task, calls):
+            if not self._has_crashed(failure_of(task), calls):
                 (self._distribute if task.result() else self._review)(calls)
+            self._end_flush()
 
-        self._spawn(self.driver.drive(self._session.locate(calls)), located, self._tasks)
+        locating = self.driver.drive(self._session.locate(calls), {})
+        self.driver.spawn(locating).add_done_callback(located)
+
+    def _end_flush(self) -> None:
+        if self._queue:
+            self.loop.call_soon(self._flush)
+        else:
+            self._is_flush_due = False
+            self._one_less_busy()
 
     def _distribute(self, calls: Sequence[Call]) -> None:
         route, lanes = self._session.route, self._lanes
@@ -122,17 +124,16 @@ class Dispatcher:
             with suppress(TypeError):  # An argument that is no word fails its own call later.
                 calls = merge(calls)
         lane.in_flight += 1
+        self._busy += 1
+        wire = self._session.attempt(lane.address, calls)
+        self.driver.start(wire, partial(self._written, lane, calls))
 
-        async def attempt() -> None:
-            await self.driver.drive(self._session.attempt(lane.address, calls))
+    def _written(self, lane: _Lane, calls: Sequence[Call], failure: BaseException | None) -> None:
+        lane.in_flight -= 1
+        if not self._has_crashed(failure, calls):
             self._review(calls)
-
-        def attempted(task: asyncio.Task[None]) -> None:
-            lane.in_flight -= 1
-            self._has_crashed(task, calls)
-            self._write(lane)
-
-        self._spawn(attempt(), attempted, self._tasks)
+        self._write(lane)
+        self._one_less_busy()
 
     def _review(self, calls: Sequence[Call]) -> None:
         review = self._session.review
@@ -167,14 +168,14 @@ class Dispatcher:
             self._review(answered)
         self._send_again(unanswered)
 
-    def _has_crashed(self, task: asyncio.Task[Any], calls: Sequence[Call]) -> bool:
+    def _has_crashed(self, failure: BaseException | None, calls: Sequence[Call]) -> bool:
         """Leave no caller waiting for a task that somebody else has cancelled, or for a bug."""
-        if not task.cancelled() and task.exception() is None:
+        if failure is None:
             return False
         for call in calls:
             for part in call.parts if isinstance(call, Merged) else (call,):
                 part.outcome = UnknownOutcomeError(f"{part.verb} was interrupted.")
-                part.outcome.__cause__ = None if task.cancelled() else task.exception()
+                part.outcome.__cause__ = failure
                 part.waiter.settle()
         return True
 
@@ -182,23 +183,26 @@ class Dispatcher:
         """Give a call that may block a connection of its own."""
         call.may_block = True
         future = call.waiter.future
-        links: dict[Address, AsyncLink] | None = {} if call.verb == "RESERVE" else None
+        links: dict[Address, AsyncLink] = {}
+        takes_jobs = call.verb == "RESERVE"
 
         def carried(task: asyncio.Task[None]) -> None:
             future.remove_done_callback(abandoned)
-            if not self._has_crashed(task, (call,)):
+            if not self._has_crashed(failure_of(task), (call,)):
                 call.waiter.settle()
 
         def abandoned(_: object) -> None:
-            if links is None:
+            if not takes_jobs:
                 task.cancel()
                 return
             # Hanging up would lose a job that is on its way, so the wait is seen to its end.
             call.give_up()
-            self._spawn(self._cut_short(task, links), lambda _: None, self._tasks)
+            self._busy += 1
+            self.driver.spawn(self._cut_short(task, links)).add_done_callback(self._one_less_busy)
 
         wire = self._session.carry((call,))
-        task = self._spawn(self.driver.drive(wire, links), carried, self._lone_tasks)
+        task = self.driver.spawn(self.driver.drive(wire, links, identify=takes_jobs))
+        task.add_done_callback(carried)
         future.add_done_callback(abandoned)
 
     async def _cut_short(self, task: asyncio.Task[None], links: dict[Address, AsyncLink]) -> None:

@@ -6,45 +6,39 @@ from tests.bench.peers import DRAMATIQ, Peer, installed, medians, python
 from tests.bench.report import at_least, show
 from tests.support.servers import Server
 
-SINGLE_TARGET, BULK_TARGET = 2, 4
 
-
-def ours(name, way):
-    producer = python("tests.bench.peers.with_clients")
+def ours(name, way, driver="with_clients"):
+    producer = python(f"tests.bench.peers.{driver}")
     return Peer(name, producer, server=Server, environment={"BENCH_WAY": way})
 
 
-CLIENT, ASYNC_CLIENT = ours("Client", "sync"), ours("AsyncClient", "async")
-CONCURRENT = ours("AsyncClient, 1,000 concurrent puts", "concurrent")
+OURS = ours("Client", "sync"), ours("AsyncClient", "async"), ours("A task", "sync", "with_tasks")
+CONCURRENT = ours("AsyncClient, 1,000 concurrent single puts", "concurrent")
 
 
-def compare(title, rates, peers, rival, targets):
+def compare(title, rates, rival, target):
     """Show each rate beside the rival's, if it ran."""
     rows = []
-    for contender, rate in rates.items():
-        ratio = rate / rates[rival] if rival in rates and contender not in peers else None
-        verdict = (
-            ("", "")
-            if ratio is None
-            else (f"{ratio:.2f}x", at_least(ratio, targets.get(contender)))
-        )
-        rows.append((contender, f"{rate:,.0f}", *verdict))
+    for name, rate in rates.items():
+        verdict = "", ""
+        if rival in rates:
+            ratio, is_ours = rate / rates[rival], any(name == own.name for own in OURS)
+            verdict = f"{ratio:.2f}x", at_least(ratio, target if is_ours else None)
+        rows.append((name, f"{rate:,.0f}", *verdict))
     show(title, ("", "Puts/s", f"Beside {rival}", "Target"), rows)
 
 
 def puts(effort):
     peers = installed(effort)
-    names = [peer.name for peer in peers]
+    measures = {each.name: partial(each.puts, effort.jobs(30_000)) for each in (*peers, *OURS)}
+    compare("One put at a time", medians(effort, measures), DRAMATIQ.name, 2)
 
-    own = [CLIENT, ASYNC_CLIENT]
-    rates = medians(effort, {p.name: partial(p.puts, effort.jobs(20_000)) for p in peers + own})
-    compare("One put at a time", rates, names, DRAMATIQ.name, {CLIENT.name: SINGLE_TARGET})
-
-    measures = {p.name: partial(p.bulk_puts, effort.jobs(50_000)) for p in peers}
-    measures |= {p.name: partial(p.bulk_puts, effort.jobs(500_000)) for p in [*own, CONCURRENT]}
+    measures = {peer.name: partial(peer.bulk_puts, effort.jobs(50_000)) for peer in peers}
+    for own in (*OURS, CONCURRENT):
+        measures[own.name] = partial(own.bulk_puts, effort.jobs(300_000))
     rates = medians(effort, measures)
-    fastest = max(names, key=rates.get, default=None)
-    compare("Bulk put", rates, names, fastest, {p.name: BULK_TARGET for p in own})
+    fastest = max((peer.name for peer in peers), key=rates.get, default=None)
+    compare("Bulk put", rates, fastest, 4)
 
 
 SECTIONS = (puts,)

@@ -1,0 +1,157 @@
+"""Carries wires over the connections of one event loop."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+import redis.asyncio
+
+from pyctl.client.async_links import Answer, AsyncLink
+from pyctl.client.login import connecting
+from pyctl.client.pool import Pool
+from pyctl.core.codec import pack
+from pyctl.core.errors import Error
+from pyctl.core.steps import Exchange, LinkError, Sleep, Step, Wire
+from pyctl.core.url import Address, Url
+
+T = TypeVar("T")
+Then: TypeAlias = Callable[[BaseException | None], None]
+
+
+def failure_of(task: asyncio.Task[Any]) -> BaseException | None:
+    return asyncio.CancelledError() if task.cancelled() else task.exception()
+
+
+class Driver:
+    def __init__(self, url: Url) -> None:
+        self._url = url
+        self._pool = Pool[AsyncLink]()
+        self._unblocking = asyncio.Lock()
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def start(self, wire: Wire[None], then: Then) -> None:
+        """Drive a wire, and call `then` with what it raised, if anything.
+
+        One exchange on an idle link, which is all that most wires need, takes no task.
+        """
+        step = self._advance(wire, None, {}, then)
+        if isinstance(step, Exchange) and (link := self._pool.take_idle(step.address)):
+            link.begin(step, partial(self._go_on, wire, step.address, link, then))
+        elif step:
+            self._hand_to_task(wire, step, {}, then)
+
+    def _go_on(
+        self, wire: Wire[None], address: Address, link: AsyncLink, then: Then, answer: Answer
+    ) -> None:
+        held = {address: link}
+        if isinstance(answer, LinkError):
+            self._pool.hang_up(address, held)
+        if step := self._advance(wire, answer, held, then):
+            self._hand_to_task(wire, step, held, then)
+
+    def _advance(
+        self, wire: Wire[None], answer: Any, held: dict[Address, AsyncLink], then: Then
+    ) -> Step | None:
+        """Return the wire's next step, or None after seeing to its end."""
+        failure = None
+        try:
+            return wire.throw(answer) if isinstance(answer, LinkError) else wire.send(answer)
+        except StopIteration:
+            pass
+        except Exception as error:
+            failure = error
+        self._pool.give_back(held)
+        then(failure)
+        return None
+
+    def _hand_to_task(
+        self, wire: Wire[None], step: Step, held: dict[Address, AsyncLink], then: Then
+    ) -> None:
+        def end(task: asyncio.Task[None]) -> None:
+            self._pool.give_back(held)  # If it was cancelled before it began.
+            then(failure_of(task))
+
+        self.spawn(self.drive(wire, held, first=step)).add_done_callback(end)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def drive(
+        self,
+        wire: Wire[T],
+        held: dict[Address, AsyncLink],
+        first: Step | None = None,
+        identify: bool = False,
+    ) -> T:
+        """With `identify`, `unblock` can end the waits of the links in `held`."""
+        try:
+            step = first or next(wire)
+            while True:
+                try:
+                    replies = await self._perform(step, held, identify)
+                except (LinkError, Error) as failure:
+                    step = wire.throw(failure)
+                else:
+                    step = wire.send(replies)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        finally:
+            self._pool.give_back(held)
+            held.clear()
+
+    async def _perform(
+        self, step: Step, held: dict[Address, AsyncLink], identify: bool
+    ) -> list[Any]:
+        if isinstance(step, Sleep):
+            await asyncio.sleep(step.seconds)
+            return []
+        if not isinstance(step, Exchange):
+            self._pool.hang_up(step.address, held)
+            return []
+        link = held[step.address] = self._pool.take(step, held) or await self._connect(step)
+        try:
+            if identify and step.blocks_for and link.client_id is None:
+                (link.client_id,) = await link.exchange(
+                    Exchange(step.address, pack("CLIENT", "ID"))
+                )
+            return await link.exchange(step)
+        except BaseException as failure:
+            self._pool.discard(step.address, held, failure)
+            raise
+
+    async def _connect(self, step: Exchange) -> AsyncLink:
+        with connecting(redis.asyncio, self._url, step) as connection:
+            try:
+                await connection.connect()
+            except BaseException:
+                await connection.disconnect(nowait=True)
+                raise
+        writer, connection._writer = connection._writer, None
+        return AsyncLink(writer, step, self._url.socket_timeout)
+
+    async def unblock(self, held: dict[Address, AsyncLink]) -> bool:
+        """Ask the server to end a wait now. Return whether it is worth asking again."""
+        async with self._unblocking:
+            for address, link in held.copy().items():
+                if isinstance(link.client_id, Error):
+                    return False
+                if link.client_id is not None:
+                    link.is_retired = True  # Or the request could meet its next command.
+                    return await self.drive(_unblock(address, link.client_id), {})
+        return True
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+def _unblock(address: Address, client_id: int) -> Wire[bool]:
+    try:
+        (reply,) = yield Exchange(address, pack("CLIENT", "UNBLOCK", client_id))
+    except (LinkError, Error):
+        return False
+    return not isinstance(reply, Error)
