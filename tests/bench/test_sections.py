@@ -2,13 +2,14 @@
 
 import pytest
 
-from tests.bench import one_server, shards
+from tests.bench import one_server, puts, shards
 from tests.bench.report import QUICK
 
 SECTIONS = (
     one_server.speed,
     one_server.memory,
     one_server.flatness,
+    puts.puts,
     shards.latency,
     shards.cluster_cost,
 )
