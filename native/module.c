@@ -1,10 +1,10 @@
 /* Loads the module and wires its parts together. */
-#include "main/census.h"
 #include "main/commands.h"
 #include "main/handover.h"
 #include "main/hunt.h"
 #include "main/library.h"
 #include "main/parked.h"
+#include "main/query.h"
 #include "main/recovery.h"
 #include "main/relay.h"
 #include "main/reserve.h"
@@ -23,6 +23,7 @@ static void add_info(RedisModuleInfoCtx *info, int for_crash_report) {
     RedisModule_InfoAddFieldLongLong(info, "waiting_clients", (long long)reserve_waiting_clients());
     RedisModule_InfoAddFieldLongLong(info, "parked_clients", (long long)parked_clients());
     RedisModule_InfoAddFieldLongLong(info, "tracked_tubes", (long long)tubes_tracked());
+    query_add_info(info);
     shards_add_info(info);
 }
 
@@ -64,7 +65,7 @@ static int subscribe(RedisModuleCtx *ctx) {
 __attribute__((visibility("default"))) int RedisModule_OnLoad(RedisModuleCtx *ctx) {
     const char *missing = redis_api_resolve(ctx);
     if (missing) {
-        RedisModule_Log(NULL, "warning", MODULE_NAME " needs Redis 7.0 or later: no %s", missing);
+        RedisModule_Log(NULL, "warning", MODULE_NAME " needs Redis 7.0.6 or later: no %s", missing);
         return REDISMODULE_ERR;
     }
     if (RedisModule_IsModuleNameBusy(MODULE_NAME)) return REDISMODULE_ERR;
@@ -82,7 +83,7 @@ __attribute__((visibility("default"))) int RedisModule_OnLoad(RedisModuleCtx *ct
     reserve_start();
     parked_start();
     relay_start();
-    census_start();
+    query_start();
     handover_start();
     shards_on_change(on_topology_change);
     recover_timers();

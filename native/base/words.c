@@ -31,6 +31,23 @@ bool word_is_visible(Bytes word) {
     return true;
 }
 
+Bytes word_cut(Bytes *rest, char separator) {
+    const char *end = memchr(rest->data, separator, rest->length);
+    Bytes piece = {rest->data, end ? (size_t)(end - rest->data) : rest->length};
+    size_t taken = piece.length + (end != NULL);
+    *rest = (Bytes){rest->data + taken, rest->length - taken};
+    return piece;
+}
+
+Shown word_shown(Bytes word) {
+    Shown shown = {""};
+    size_t most = sizeof shown.text - sizeof "...";
+    for (size_t i = 0; i < word.length && i < most; i++)
+        shown.text[i] = (char)(word.data[i] >= ' ' && word.data[i] <= '~' ? word.data[i] : '?');
+    if (word.length > most) memcpy(shown.text + most, "...", sizeof "...");
+    return shown;
+}
+
 char *text_printf(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

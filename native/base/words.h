@@ -1,7 +1,13 @@
 /* Reading the words of a command, and writing text. */
 #pragma once
 
+#include <string.h>
+
 #include "base/wire.h"
+
+static inline bool bytes_equal(Bytes a, Bytes b) {
+    return a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
+}
 
 Bytes word_of(const char *text);
 /* Compares without regard to letter case. */
@@ -10,6 +16,15 @@ bool word_is(Bytes word, const char *keyword);
 bool word_to_uint(Bytes word, uint64_t most, uint64_t *value);
 /* Whether every byte is visible ASCII, so that the word is safe in a log or an error reply. */
 bool word_is_visible(Bytes word);
+/* Takes what comes before the first separator, or everything. */
+Bytes word_cut(Bytes *rest, char separator);
+
+typedef struct {
+    char text[68];
+} Shown;
+
+/* The start of a word, with `?` for whatever is not safe there. */
+Shown word_shown(Bytes word);
 
 /* As sprintf, into memory for free(). */
 __attribute__((format(printf, 1, 2))) char *text_printf(const char *format, ...);

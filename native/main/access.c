@@ -1,6 +1,11 @@
 #include "main/access.h"
 
+#include <stdlib.h>
+
+#include "base/alloc.h"
 #include "main/text.h"
+
+enum { MOST_WORDS = 4 };
 
 RedisModuleString *access_caller(RedisModuleCtx *ctx) {
     RedisModuleString *name = RedisModule_GetCurrentUserName(ctx);
@@ -9,14 +14,67 @@ RedisModuleString *access_caller(RedisModuleCtx *ctx) {
     return copy;
 }
 
+bool access_permits(RedisModuleUser *user, const Bytes *words, size_t count) {
+    RedisModuleString *strings[MOST_WORDS];
+    for (size_t i = 0; i < count; i++)
+        strings[i] = string_of(words[i]);
+    int verdict = RedisModule_ACLCheckCommandPermissions(user, strings, (int)count);
+    strings_free(strings, count);
+    return verdict == REDISMODULE_OK;
+}
+
 bool access_allows(RedisModuleString *user, const char *command, Bytes tube) {
     RedisModuleUser *found = RedisModule_GetModuleUserFromUserName(user);
     if (!found) return false;
     /* Asking about the key alone would accept a selector that grants it for other commands. */
-    RedisModuleString *words[] = {string_of(word_of(command)), string_of(tube)};
-    bool allowed = RedisModule_ACLCheckCommandPermissions(found, words, 2) == REDISMODULE_OK;
-    string_free(words[0]);
-    string_free(words[1]);
+    bool allowed = access_permits(found, (Bytes[]){word_of(command), tube}, 2);
     RedisModule_FreeModuleUser(found);
     return allowed;
+}
+
+/* A rule is a word, or a selector in parentheses. A pattern too may end in a parenthesis, but Redis
+ * lists a selector's commands last. */
+static Bytes cut_rule(Bytes *rest) {
+    const char *word = rest->data, *end = rest->data + rest->length, *space;
+    for (; (space = memchr(word, ' ', end - word)); word = space + 1)
+        if (rest->data[0] != '(' || (space[-1] == ')' && (*word == '+' || *word == '-'))) break;
+    Bytes rule = {rest->data, (space ? space : end) - rest->data};
+    *rest = space ? (Bytes){space + 1, end - space - 1} : (Bytes){end, 0};
+    return rule;
+}
+
+void access_write_caller(RedisModuleCtx *ctx, Buffer *buffer) {
+    RedisModuleString *name = access_caller(ctx);
+    RedisModuleUser *user = RedisModule_GetModuleUserFromUserName(name);
+    Buffer rules = {0};
+    if (user) {
+        RedisModuleString *description = RedisModule_GetModuleUserACLString(user);
+        for (Bytes rest = bytes_of(description); rest.length > 0;) {
+            Bytes rule = cut_rule(&rest);
+            if (rule.length > 0 && rule.data[0] != '#') wire_put_string(&rules, rule);
+        }
+        string_free(description);
+        RedisModule_FreeModuleUser(user);
+    }
+    wire_put_string(buffer, bytes_of(name));
+    wire_put_string(buffer, buffer_bytes(&rules));
+    buffer_free(&rules);
+    string_free(name);
+}
+
+RedisModuleUser *access_read_caller(Reader *reader, Bytes *name) {
+    *name = wire_get_string(reader);
+    char *text = copy_bytes(name->data, name->length);
+    RedisModuleUser *user = RedisModule_CreateModuleUser(text);
+    free(text);
+    Reader rules = {.rest = wire_get_string(reader)};
+    while (rules.rest.length > 0 && !rules.failed) {
+        Bytes rule = wire_get_string(&rules);
+        text = copy_bytes(rule.data, rule.length);
+        rules.failed |= RedisModule_SetModuleUserACL(user, text) != REDISMODULE_OK;
+        free(text);
+    }
+    if (!rules.failed) return user;
+    RedisModule_FreeModuleUser(user);
+    return NULL;
 }

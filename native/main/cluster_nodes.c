@@ -14,18 +14,9 @@ typedef struct {
 
 typedef void LineReader(RedisModuleCtx *ctx, Line *line, void *result);
 
-/* Takes what comes before the first separator, or everything. */
-static Bytes cut(Bytes *rest, char separator) {
-    const char *end = memchr(rest->data, separator, rest->length);
-    Bytes piece = {rest->data, end ? (size_t)(end - rest->data) : rest->length};
-    size_t taken = piece.length + (end != NULL);
-    *rest = (Bytes){rest->data + taken, rest->length - taken};
-    return piece;
-}
-
 /* Returns false for anything else, such as the note on a slot that is moving. */
 static bool read_range(Bytes field, SlotRange *range) {
-    Bytes from = cut(&field, '-');
+    Bytes from = word_cut(&field, '-');
     uint64_t first = 0;
     uint64_t last = 0;
     bool is_range = word_to_uint(from, SLOT_COUNT - 1, &first) &&
@@ -40,10 +31,10 @@ static bool parse_line(Bytes text, Line *line) {
     enum { ID, FLAGS = 2, EPOCH = 6, FIELDS = 8 };
     Bytes fields[FIELDS];
     for (int i = 0; i < FIELDS; i++)
-        fields[i] = cut(&text, ' ');
+        fields[i] = word_cut(&text, ' ');
     *line = (Line){.slots = text};
     while (fields[FLAGS].length) {
-        Bytes flag = cut(&fields[FLAGS], ',');
+        Bytes flag = word_cut(&fields[FLAGS], ',');
         line->is_me |= word_is(flag, "myself");
         line->is_primary |= word_is(flag, "master");
         line->has_failed |= word_is(flag, "fail");
@@ -57,7 +48,7 @@ static bool read_lines(RedisModuleCtx *ctx, LineReader *read_line, void *result)
     bool is_table = RedisModule_CallReplyType(reply) == REDISMODULE_REPLY_STRING;
     Line line;
     for (Bytes table = bytes_of_reply(reply); is_table && table.length;)
-        if (parse_line(cut(&table, '\n'), &line)) read_line(ctx, &line, result);
+        if (parse_line(word_cut(&table, '\n'), &line)) read_line(ctx, &line, result);
     RedisModule_FreeCallReply(reply);
     return is_table;
 }
@@ -67,7 +58,7 @@ static void add_node(RedisModuleCtx *ctx, Line *line, void *topology) {
     if (topology_find(topology, &line->id)) return;
     bool has_slots = false;
     while (line->slots.length) {
-        if (!read_range(cut(&line->slots, ' '), &range)) continue;
+        if (!read_range(word_cut(&line->slots, ' '), &range)) continue;
         topology_add_range(topology, range);
         has_slots = true;
     }
@@ -102,7 +93,7 @@ static void read_claim(RedisModuleCtx *ctx, Line *line, void *result) {
     claim->epoch = line->epoch;
     while (line->slots.length) {
         SlotRange range;
-        bool is_range = read_range(cut(&line->slots, ' '), &range);
+        bool is_range = read_range(word_cut(&line->slots, ' '), &range);
         claim->is_moving |= !is_range;
         for (unsigned slot = range.first; is_range && slot <= range.last; slot++)
             slots_toggle(&claim->slots, slot);

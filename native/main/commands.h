@@ -16,6 +16,7 @@ typedef struct {
     bool adds;
     int varying; /* Leading words in which calls that run together may differ, or -1. */
     int arity;
+    const char *syntax;
     const char *summary;
     RedisModuleCommandArg *args;
 } CommandSpec;

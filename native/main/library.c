@@ -14,7 +14,8 @@ static RedisModuleString *function_names[FUNCTION_COUNT], *key_counts[3];
 static char last_error[1024];
 
 void library_start(void) {
-    static const char *const names[] = {"write", "read", "registries", "survey", "find"};
+    static const char *const names[] = {"write", "read", "registries", "survey",
+                                        "due",   "find", "scan",       "records"};
     char name[128];
     for (int i = 0; i < FUNCTION_COUNT; i++) {
         (void)snprintf(name, sizeof name, "%s%s", library_prefix, names[i]);

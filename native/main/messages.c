@@ -90,14 +90,19 @@ static void complete(RedisModuleCtx *ctx, Request *request, const char *error, B
     free(request);
 }
 
-static void fail(RedisModuleCtx *ctx, Request *request, const char *cause) {
-    const Node *node = topology_find(membership_topology(), &request->shard);
+char *shards_down_error(const ShardId *shard, const char *cause) {
+    const Node *node = topology_find(membership_topology(), shard);
     char *address = node ? node_address(node) : NULL;
-    char *error = text_printf("SHARDDOWN shard %s%s%s: %s", request->shard.text,
-                              address ? " at " : "", address ? address : "", cause);
+    char *error = text_printf("SHARDDOWN shard %s%s%s: %s", shard->text, address ? " at " : "",
+                              address ? address : "", cause);
+    free(address);
+    return error;
+}
+
+static void fail(RedisModuleCtx *ctx, Request *request, const char *cause) {
+    char *error = shards_down_error(&request->shard, cause);
     complete(ctx, request, error, word_of(""));
     free(error);
-    free(address);
 }
 
 static void fail_range(RedisModuleCtx *ctx, void *data) {

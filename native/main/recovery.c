@@ -1,5 +1,6 @@
 #include "main/recovery.h"
 
+#include "main/library.h"
 #include "main/server.h"
 #include "main/survey.h"
 #include "main/text.h"
@@ -10,15 +11,10 @@ enum { RETRY_MILLISECONDS = 250 };
 static void begin(RedisModuleCtx *ctx, void *owner);
 
 static Task task = {.run = begin, .writes = true};
+static Task reading;
 static Survey survey;
 static SlotSet known, sought, failed;
 static bool active, again, forget;
-
-static void on_rows(Survey *current, Bytes rows) {
-    TubeRow row;
-    for (Reader reader = {.rest = rows}; survey_next_row(&reader, &row);)
-        tubes_wake_by(current->db, row.name, row.due);
-}
 
 static void end_pass(void) {
     bool incomplete = false;
@@ -35,18 +31,46 @@ static void end_pass(void) {
 
 static void survey_from(RedisModuleCtx *ctx, int db);
 
-static void on_end(RedisModuleCtx *ctx, Survey *current, const char *error) {
-    (void)error;
+/* The names are of one slot. */
+static bool set_timers(RedisModuleCtx *ctx, Bytes names) {
+    Reader reader = {.rest = names};
+    RedisModuleString *first = string_of(wire_get_string(&reader)), *joined = string_of(names);
+    RedisModuleCallReply *reply = library_call(ctx, FUNCTION_DUE, first, &joined, 1);
+    string_free(first);
+    string_free(joined);
+    if (!reply) return false;
+    Reader times = {.rest = bytes_of_reply(reply)};
+    for (reader.rest = names; reader.rest.length > 0;)
+        tubes_wake_by(reading.db, wire_get_string(&reader), wire_get_uint(&times, 7));
+    RedisModule_FreeCallReply(reply);
+    return true;
+}
+
+static void read_on(RedisModuleCtx *ctx, void *owner) {
+    (void)owner;
+    Buffer names = {0};
+    if (!survey_advance(ctx, &survey, 1, &names)) {
+        survey_skip_slot(&survey);
+    } else if (names.length > 0 && !set_timers(ctx, buffer_bytes(&names))) {
+        unsigned slot = slot_of(wire_get_string(&(Reader){.rest = buffer_bytes(&names)}));
+        if (!slots_have(&failed, slot)) slots_toggle(&failed, slot);
+    }
+    buffer_free(&names);
+    if (survey.slot < SLOT_COUNT) {
+        pump_soon(&reading);
+        return;
+    }
     for (size_t i = 0; i < sizeof failed.bits; i++)
-        failed.bits[i] |= current->unread.bits[i];
-    survey_from(ctx, current->db + 1);
+        failed.bits[i] |= survey.unread.bits[i];
+    survey_from(ctx, reading.db + 1);
 }
 
 static void survey_from(RedisModuleCtx *ctx, int db) {
     for (; RedisModule_SelectDb(ctx, db) == REDISMODULE_OK; db++) {
         if (RedisModule_DbSize(ctx) == 0) continue;
-        survey = (Survey){.db = db, .unread = sought, .on_rows = on_rows, .on_end = on_end};
-        survey_begin(&survey);
+        survey = (Survey){INDEX_TUBES, .unread = sought};
+        reading = (Task){.run = read_on, .db = db};
+        pump_soon(&reading);
         return;
     }
     end_pass();
@@ -56,7 +80,7 @@ static void begin(RedisModuleCtx *ctx, void *owner) {
     (void)owner;
     if (server_data_is_foreign(ctx)) return;
     /* Any call installs the library, which replicas need before they can answer a read. */
-    RedisModuleString *registry = survey_registry(ctx, 0);
+    RedisModuleString *registry = survey_registry(ctx, INDEX_TUBES, 0);
     if (registry) string_free(registry);
 
     SlotSet owned = slots_of_this_server();

@@ -13,6 +13,12 @@ enum {
     REDISMODULE_REPLY_INTEGER,
     REDISMODULE_REPLY_ARRAY,
     REDISMODULE_REPLY_NULL,
+    REDISMODULE_REPLY_MAP,
+    REDISMODULE_REPLY_SET,
+    REDISMODULE_REPLY_BOOL,
+    REDISMODULE_REPLY_DOUBLE,
+    REDISMODULE_REPLY_BIG_NUMBER,
+    REDISMODULE_REPLY_VERBATIM,
 };
 
 enum {
@@ -139,13 +145,22 @@ typedef struct {
       RedisModuleCmdFunc, RedisModuleDataFunc, long long) \
     X(RedisModuleCallReply *, Call, RedisModuleCtx *, const char *, const char *, ...) \
     X(RedisModuleCallReply *, CallReplyArrayElement, RedisModuleCallReply *, size_t) \
+    X(const char *, CallReplyBigNumber, RedisModuleCallReply *, size_t *) \
+    X(int, CallReplyBool, RedisModuleCallReply *) \
+    X(double, CallReplyDouble, RedisModuleCallReply *) \
+    X(long long, CallReplyInteger, RedisModuleCallReply *) \
     X(size_t, CallReplyLength, RedisModuleCallReply *) \
+    X(int, CallReplyMapElement, RedisModuleCallReply *, size_t, RedisModuleCallReply **, \
+      RedisModuleCallReply **) \
+    X(RedisModuleCallReply *, CallReplySetElement, RedisModuleCallReply *, size_t) \
     X(const char *, CallReplyStringPtr, RedisModuleCallReply *, size_t *) \
     X(int, CallReplyType, RedisModuleCallReply *) \
+    X(const char *, CallReplyVerbatim, RedisModuleCallReply *, size_t *, const char **) \
     X(void, CloseKey, RedisModuleKey *) \
     X(int, CreateCommand, RedisModuleCtx *, const char *, RedisModuleCmdFunc, const char *, int, \
       int, int) \
     X(RedisModuleDict *, CreateDict, RedisModuleCtx *) \
+    X(RedisModuleUser *, CreateModuleUser, const char *) \
     X(RedisModuleString *, CreateString, RedisModuleCtx *, const char *, size_t) \
     X(RedisModuleString *, CreateStringFromLongLong, RedisModuleCtx *, long long) \
     X(RedisModuleTimerID, CreateTimer, RedisModuleCtx *, long long, RedisModuleDataFunc, void *) \
@@ -173,8 +188,10 @@ typedef struct {
     X(int, GetContextFlags, RedisModuleCtx *) \
     X(RedisModuleString *, GetCurrentUserName, RedisModuleCtx *) \
     X(RedisModuleCtx *, GetDetachedThreadSafeContext, RedisModuleCtx *) \
+    X(RedisModuleString *, GetModuleUserACLString, RedisModuleUser *) \
     X(RedisModuleUser *, GetModuleUserFromUserName, RedisModuleString *) \
     X(const char *, GetMyClusterID, void) \
+    X(void, GetRandomBytes, unsigned char *, size_t) \
     X(void, GetRandomHexChars, char *, size_t) \
     X(int, GetSelectedDb, RedisModuleCtx *) \
     X(RedisModuleServerInfo *, GetServerInfo, RedisModuleCtx *, const char *) \
@@ -199,8 +216,11 @@ typedef struct {
     X(int, RegisterStringConfig, RedisModuleCtx *, const char *, const char *, unsigned, \
       RedisModuleString *(*)(const char *, void *), \
       int (*)(const char *, RedisModuleString *, void *, RedisModuleString **), void *, void *) \
+    X(void, ReplySetArrayLength, RedisModuleCtx *, long) \
     X(int, ReplyWithArray, RedisModuleCtx *, long) \
+    X(int, ReplyWithBool, RedisModuleCtx *, int) \
     X(int, ReplyWithCString, RedisModuleCtx *, const char *) \
+    X(int, ReplyWithDouble, RedisModuleCtx *, double) \
     X(int, ReplyWithError, RedisModuleCtx *, const char *) \
     X(int, ReplyWithLongLong, RedisModuleCtx *, long long) \
     X(int, ReplyWithMap, RedisModuleCtx *, long) \
@@ -210,9 +230,11 @@ typedef struct {
     X(int, SelectDb, RedisModuleCtx *, int) \
     X(const char *, ServerInfoGetFieldC, RedisModuleServerInfo *, const char *) \
     X(int, SetCommandInfo, RedisModuleCommand *, const RedisModuleCommandInfo *) \
+    X(void, SetContextUser, RedisModuleCtx *, const RedisModuleUser *) \
     X(void, SetDisconnectCallback, RedisModuleBlockedClient *, RedisModuleDisconnectFunc) \
     X(void, SetModuleAttribs, RedisModuleCtx *, const char *, int, int) \
     X(void, SetModuleOptions, RedisModuleCtx *, int) \
+    X(int, SetModuleUserACL, RedisModuleUser *, const char *) \
     X(int, StopTimer, RedisModuleCtx *, RedisModuleTimerID, void **) \
     X(const char *, StringPtrLen, const RedisModuleString *, size_t *) \
     X(int, StringToDouble, const RedisModuleString *, double *) \

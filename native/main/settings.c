@@ -2,11 +2,14 @@
 
 #include <stdlib.h>
 
+#include "exec/pool.h"
 #include "generated.h"
 #include "main/server.h"
 #include "main/text.h"
 
 enum { LARGEST_BODY_LIMIT = 256 * 1024 * 1024, DEFAULT_SHARD_TIMEOUT = 2000 };
+enum { DEFAULT_THREADS = 2, MOST_THREADS = 64, DEFAULT_IDLE_TIMEOUT = 5000 };
+enum { DEFAULT_QUERY_MEMORY = 128 * 1024 * 1024, LEAST_QUERY_MEMORY = 1024 * 1024 };
 
 Settings settings;
 static RedisModuleString *packed;
@@ -44,6 +47,7 @@ static long long get_number(const char *name, void *field) {
 static int set_number(const char *name, long long value, void *field, RedisModuleString **error) {
     (void)name, (void)error;
     *(long long *)field = value;
+    if (field == &settings.query_threads) pool_resize(value);
     settings_changed();
     return REDISMODULE_OK;
 }
@@ -60,6 +64,11 @@ int settings_register(RedisModuleCtx *ctx) {
          SPEC_MAX_SECONDS, 0},
         {"shard-timeout-ms", &settings.shard_timeout_milliseconds, DEFAULT_SHARD_TIMEOUT, 10,
          600000, 0},
+        {"query-threads", &settings.query_threads, DEFAULT_THREADS, 1, MOST_THREADS, 0},
+        {"query-idle-timeout-ms", &settings.query_idle_timeout_milliseconds, DEFAULT_IDLE_TIMEOUT,
+         10, 3600000, 0},
+        {"query-max-memory", &settings.query_max_memory, DEFAULT_QUERY_MEMORY, LEAST_QUERY_MEMORY,
+         INT64_C(1) << 35, REDISMODULE_CONFIG_MEMORY},
     };
     settings_new_run();
     for (size_t i = 0; i < sizeof table / sizeof *table; i++)

@@ -1,4 +1,4 @@
-/* The module's settings for jobs, and what Lua must know of Redis's. */
+/* The module's settings for jobs and queries, and what Lua must know of Redis's. */
 #pragma once
 
 #include "main/redis_api.h"
@@ -9,6 +9,9 @@ typedef struct {
     long long max_body_size;
     long long max_backoff_seconds;
     long long shard_timeout_milliseconds;
+    long long query_threads;
+    long long query_idle_timeout_milliseconds;
+    long long query_max_memory;
     /* Changes whenever this server may have lost writes: at each start and change of role. */
     char run[RUN_LENGTH];
 } Settings;

@@ -13,7 +13,7 @@ typedef enum {
     MESSAGE_NETWORK_TEST = 0,
     MESSAGE_RESPONSE = 1,
     MESSAGE_FORWARD = 2,
-    MESSAGE_VIEW = 3,
+    MESSAGE_QUERY = 3,
     MESSAGE_WATCH = 4,
     MESSAGE_STRAYS = 5,
     MESSAGE_KINDS,
@@ -62,3 +62,5 @@ void shards_send(RedisModuleCtx *ctx, const ShardId *to, MessageKind kind, Bytes
 void shards_request(RedisModuleCtx *ctx, const ShardId *to, MessageKind kind, Bytes payload,
                     long long timeout_ms, ResponseHandler *handler, void *data);
 void shards_respond(RedisModuleCtx *ctx, const Sender *sender, Bytes response);
+/* The error reply that names a shard, for free(). */
+char *shards_down_error(const ShardId *shard, const char *cause);

@@ -1,12 +1,10 @@
 #include "main/survey.h"
 
-#include <stdlib.h>
-
 #include "main/library.h"
 #include "main/shards.h"
 #include "main/text.h"
 
-enum { SLOTS_A_STEP = 256 };
+enum { SLOTS_A_GROUP = 256, MOST_SLOTS = 128 };
 
 SlotSet slots_of_this_server(void) {
     SlotSet slots = {0};
@@ -16,103 +14,85 @@ SlotSet slots_of_this_server(void) {
     return slots;
 }
 
-bool survey_next_row(Reader *rows, TubeRow *row) {
-    row->name = wire_get_string(rows);
-    row->due = wire_get_uint(rows, 7);
-    row->exists = wire_get_uint(rows, 1);
-    row->jobs = wire_get_uint(rows, 7);
-    size_t counters = wire_get_uint(rows, 1);
-    row->counters = (Reader){.rest = wire_get_raw(rows, counters * COUNTER_WIDTH)};
-    return !rows->failed;
-}
-
-RedisModuleString *survey_registry(RedisModuleCtx *ctx, unsigned slot) {
+RedisModuleString *survey_registry(RedisModuleCtx *ctx, Index index, unsigned slot) {
     /* Only Lua knows the names. They are equally long, and it sends them joined. */
-    static Buffer names[SLOT_COUNT / SLOTS_A_STEP];
-    Buffer *group = &names[slot / SLOTS_A_STEP];
+    static Buffer names[INDEX_KINDS][SLOT_COUNT / SLOTS_A_GROUP];
+    Buffer *group = &names[index][slot / SLOTS_A_GROUP];
     if (group->length == 0) {
-        RedisModuleString *args[] = {string_of_number(slot - slot % SLOTS_A_STEP),
-                                     string_of_number(SLOTS_A_STEP)};
-        RedisModuleCallReply *reply = library_call(ctx, FUNCTION_REGISTRIES, NULL, args, 2);
-        string_free(args[0]);
-        string_free(args[1]);
+        RedisModuleString *args[] = {string_of_number(index),
+                                     string_of_number(slot - slot % SLOTS_A_GROUP),
+                                     string_of_number(SLOTS_A_GROUP)};
+        RedisModuleCallReply *reply = library_call(ctx, FUNCTION_REGISTRIES, NULL, args, 3);
+        strings_free(args, 3);
         if (!reply) return NULL;
         Bytes joined = bytes_of_reply(reply);
         buffer_append(group, joined.data, joined.length);
         RedisModule_FreeCallReply(reply);
     }
-    size_t length = group->length / SLOTS_A_STEP;
-    return string_of((Bytes){group->data + slot % SLOTS_A_STEP * length, length});
+    size_t length = group->length / SLOTS_A_GROUP;
+    return string_of((Bytes){group->data + slot % SLOTS_A_GROUP * length, length});
 }
 
-static void skip_slot(Survey *survey) {
-    free(survey->error);
-    survey->error = text_copy(library_error());
-    survey->after.length = 0;
+void survey_skip_slot(Survey *survey) {
+    buffer_free(&survey->after);
     survey->slot++;
 }
 
-static void finish_slot(Survey *survey) {
-    survey->after.length = 0;
-    slots_toggle(&survey->unread, survey->slot++);
+/* Marks everything before `slot` as read. */
+static void finish_up_to(Survey *survey, unsigned slot) {
+    for (; survey->slot < slot; survey_skip_slot(survey))
+        if (slots_have(&survey->unread, survey->slot)) slots_toggle(&survey->unread, survey->slot);
 }
 
-static void read_page(RedisModuleCtx *ctx, Survey *survey, RedisModuleString *registry) {
-    RedisModuleString *after = string_of(buffer_bytes(&survey->after));
-    RedisModuleCallReply *reply = library_call(ctx, FUNCTION_SURVEY, registry, &after, 1);
-    string_free(after);
-    if (!reply) {
-        skip_slot(survey);
-        return;
-    }
-    Reader page = {.rest = bytes_of_reply(reply)};
-    Bytes resume_after = wire_get_string(&page);
-    survey->on_rows(survey, page.rest);
-    survey->after.length = 0;
-    buffer_append(&survey->after, resume_after.data, resume_after.length);
-    if (resume_after.length == 0) finish_slot(survey);
-    RedisModule_FreeCallReply(reply);
-}
+/* The next slots that have an index, and Lua's arguments for them. */
+typedef struct {
+    unsigned slots[MOST_SLOTS + 1]; /* The last is where the search ended. */
+    RedisModuleString *args[1 + MOST_SLOTS];
+    size_t count;
+} Occupied;
 
-/* Passes over empty slots, up to the first page of tubes. */
-static void advance(RedisModuleCtx *ctx, Survey *survey) {
-    bool empty_database = RedisModule_DbSize(ctx) == 0, worked = false;
-    for (int seen = 0; !worked && seen < SLOTS_A_STEP && survey->slot < SLOT_COUNT; seen++) {
-        if (!slots_have(&survey->unread, survey->slot)) {
-            survey->slot++;
+static bool find_occupied(RedisModuleCtx *ctx, const Survey *survey, size_t most, Occupied *found) {
+    unsigned slot = survey->slot;
+    for (int seen = 0; slot < SLOT_COUNT && seen < SLOTS_A_GROUP && found->count < most; slot++) {
+        if (!slots_have(&survey->unread, slot)) continue;
+        seen++;
+        RedisModuleString *registry = survey_registry(ctx, survey->index, slot);
+        if (!registry) return false;
+        if (!RedisModule_KeyExists(ctx, registry)) {
+            string_free(registry);
             continue;
         }
-        RedisModuleString *registry = empty_database ? NULL : survey_registry(ctx, survey->slot);
-        if (!registry && !empty_database) {
-            skip_slot(survey);
-            survey->slot = SLOT_COUNT;
-            return;
-        }
-        worked = registry && RedisModule_KeyExists(ctx, registry);
-        if (worked)
-            read_page(ctx, survey, registry);
-        else
-            finish_slot(survey);
-        if (registry) string_free(registry);
+        found->slots[found->count++] = slot;
+        found->args[found->count] = registry;
     }
+    found->slots[found->count] = slot;
+    return true;
 }
 
-static void step(RedisModuleCtx *ctx, void *owner) {
-    Survey *survey = owner;
-    advance(ctx, survey);
-    if (survey->slot < SLOT_COUNT) {
-        pump_soon(&survey->task);
-        return;
-    }
-    char *error = survey->error;
-    buffer_free(&survey->after);
-    survey->on_end(ctx, survey, error);
-    free(error);
+static bool list(RedisModuleCtx *ctx, Survey *survey, Occupied *found, Buffer *names) {
+    finish_up_to(survey, found->slots[0]);
+    if (found->count == 0) return true;
+    found->args[0] = string_of(buffer_bytes(&survey->after));
+    RedisModuleCallReply *reply =
+        library_call(ctx, FUNCTION_SURVEY, found->args[1], found->args, 1 + found->count);
+    string_free(found->args[0]);
+    if (!reply) return false;
+    Reader page = {.rest = bytes_of_reply(reply)};
+    size_t finished = wire_get_uint(&page, 1);
+    Bytes after = wire_get_string(&page);
+    buffer_append(names, page.rest.data, page.rest.length);
+    finish_up_to(survey, found->slots[finished < found->count ? finished : found->count]);
+    survey->after.length = 0;
+    buffer_append(&survey->after, after.data, after.length);
+    RedisModule_FreeCallReply(reply);
+    return true;
 }
 
-void survey_begin(Survey *survey) {
-    survey->task = (Task){.run = step, .owner = survey, .db = survey->db};
-    survey->slot = 0;
-    survey->error = NULL;
-    pump_soon(&survey->task);
+bool survey_advance(RedisModuleCtx *ctx, Survey *survey, size_t most_slots, Buffer *names) {
+    if (RedisModule_DbSize(ctx) == 0) finish_up_to(survey, SLOT_COUNT);
+    Occupied found = {0};
+    size_t most = most_slots < MOST_SLOTS ? most_slots : MOST_SLOTS;
+    bool succeeded = find_occupied(ctx, survey, most, &found) && list(ctx, survey, &found, names);
+    strings_free(found.args + 1, found.count);
+    return succeeded;
 }

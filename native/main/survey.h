@@ -1,44 +1,29 @@
-/* Reads this server's tubes slot by slot, a page at a time. */
+/* Lists the names in this server's per-slot indexes, by slot and then by name. */
 #pragma once
 
 #include "base/wire.h"
-#include "generated.h"
-#include "main/pump.h"
+#include "main/redis_api.h"
 #include "main/slot_set.h"
+
+/* As in lua/survey.lua. */
+typedef enum { INDEX_TUBES, INDEX_WORKERS, INDEX_SCHEDULED, INDEX_KINDS } Index;
+
+typedef struct {
+    Index index;
+    SlotSet unread;
+    unsigned slot; /* SLOT_COUNT once all is read. */
+    Buffer after;  /* The last name listed in that slot. */
+} Survey;
 
 /* All slots on a lone server, else those that the topology gives it. */
 SlotSet slots_of_this_server(void);
 
-typedef struct {
-    Bytes name;
-    uint64_t due;
-    bool exists; /* Not so for a dropped tube that is still being freed. */
-    uint64_t jobs;
-    Reader counters;
-} TubeRow;
+/* Appends a few more names, perhaps none, as wire strings. They come from at most `most_slots`
+ * slots; above 1, call this only from the pump. On failure it sets library_error() and stays at the
+ * slot that failed. */
+bool survey_advance(RedisModuleCtx *ctx, Survey *survey, size_t most_slots, Buffer *names);
+/* Goes on, and leaves the current slot unread. */
+void survey_skip_slot(Survey *survey);
 
-enum { COUNTER_WIDTH = 7 };
-
-bool survey_next_row(Reader *rows, TubeRow *row);
-
-typedef struct Survey Survey;
-
-/* Fill in the first group, then call survey_begin(). */
-struct Survey {
-    int db;
-    SlotSet unread; /* A slot stays in if it could not be read. */
-    void (*on_rows)(Survey *survey, Bytes rows);
-    /* `error` is the last one met, or NULL. This may free the survey. */
-    void (*on_end)(RedisModuleCtx *ctx, Survey *survey, const char *error);
-    void *owner;
-
-    Task task;
-    unsigned slot;
-    Buffer after;
-    char *error;
-};
-
-void survey_begin(Survey *survey);
-
-/* The key that lists a slot's tubes, for string_free(), or NULL with library_error() set. */
-RedisModuleString *survey_registry(RedisModuleCtx *ctx, unsigned slot);
+/* The key that lists a slot's names, for string_free(), or NULL with library_error() set. */
+RedisModuleString *survey_registry(RedisModuleCtx *ctx, Index index, unsigned slot);

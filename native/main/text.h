@@ -31,6 +31,7 @@ static inline void string_free(RedisModuleString *string) {
     RedisModule_FreeString(NULL, string);
 }
 
-static inline bool bytes_equal(Bytes a, Bytes b) {
-    return a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
+static inline void strings_free(RedisModuleString **strings, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        string_free(strings[i]);
 }

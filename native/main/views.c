@@ -1,212 +1,175 @@
-/* STATS, TUBES and FIND: gathers the shards' answers, and shows what the caller's ACL allows. */
+/* The commands that start a query: QUERY, CALL, and the views, which are stock queries. */
 #include <stdlib.h>
 
-#include "base/alloc.h"
-#include "main/access.h"
-#include "main/blocked.h"
-#include "main/census.h"
 #include "main/commands.h"
-#include "main/forward.h"
-#include "main/server.h"
-#include "main/settings.h"
-#include "main/survey.h"
+#include "main/query.h"
 #include "main/text.h"
 
-static const char *const counter_names[] = {SPEC_TUBE_COUNTERS};
+enum { MOST_ARGS = 8, MOST_QUERY_BYTES = 1024 * 1024 };
 
-enum { COUNTERS = sizeof counter_names / sizeof *counter_names, ROWS_A_STEP = 500 };
+/* A pipeline is clauses between semicolons. `$NAME` stands for the command's argument of that name,
+ * and `$NAME=x` has a default. A clause is left out if one of its arguments is not given. */
+static const struct {
+    const char *name;
+    const char *pipeline;
+    Form form;
+} views[] = {
+    {"STATS", "TUBES;$LOCAL;" SPEC_SUM_OF_COUNTERS " COUNT AS current-tubes", {SHAPE_TOTALS, NULL}},
+    {"TUBES",
+     "TUBES;$LOCAL;$NONEMPTY FILTER current-jobs GT 0;SORT name PLUCK name",
+     {SHAPE_LIST, NULL}},
+    {"FIND", "TUBES HOLDING $id PLUCK name", {SHAPE_SINGLE, "NOTFOUND no job has this id"}},
+    {"LISTTUBES", "TUBES;MATCH $MATCH;FIELDS $FIELDS;SORT name", {SHAPE_LIST, NULL}},
+    {"WORKERS",
+     "WORKERS;FILTER state EQ $STATE;FILTER host EQ $HOST;SORT name",
+     {SHAPE_LIST, NULL}},
+    {"WORKERCOUNTS", "WORKERS GROUP host,state COUNT SORT host,state", {SHAPE_LIST, NULL}},
+    {"SCHEDULES", "SCHEDULES;MATCH $MATCH;SORT tube,name", {SHAPE_LIST, NULL}},
+    {"FAILURECOUNT",
+     "TUBES;MATCH $MATCH;SUM current-jobs-buried AS n PLUCK n",
+     {SHAPE_SINGLE, NULL}},
+    {"FAILURES",
+     "FAILURES;MATCH $MATCH;AFTER $AFTER;PAGE $COUNT=100;FIELDS $FIELDS",
+     {SHAPE_PAGE, NULL}},
+    {"KEYS", "STORAGE;MATCH $MATCH;AFTER $AFTER;PAGE $COUNT=100", {SHAPE_PAGE, NULL}},
+    {"KEY",
+     "KEY $key;AFTER $AFTER;ITEMS $COUNT",
+     {SHAPE_SINGLE, "NOTFOUND the module has no such key"}},
+    {"SERVERS", "SERVERS;$LOCAL;SECTION $SECTION;SORT shard", {SHAPE_LIST, NULL}},
+    {"EXECUTIONS", "EXECUTIONS SORT id,shard", {SHAPE_LIST, NULL}},
+};
 
 typedef struct {
-    Blocked client;
-    RedisModuleString *user;
-    bool local, nonempty;
-    size_t shards, unanswered;
-    bool answered; /* The client has had an error; the remaining responses are only awaited. */
-    SlotSet unclaimed;
-    Buffer rows;
+    const CommandSpec *command;
+    Bytes values[MOST_ARGS]; /* For each of its arguments; NULL data if not given. */
+} Given;
 
-    Task task;
-    Reader unread;
-    RedisModuleDict *names; /* For TUBES. */
-    uint64_t tubes, totals[COUNTERS];
-} View;
-
-static bool may_see(const View *view, Bytes tube) {
-    return access_allows(view->user, COMMAND_PREFIX "STATSTUBE", tube);
+static int arg_named(const CommandSpec *command, Bytes name) {
+    for (int i = 0; command->args && command->args[i].name; i++)
+        if (word_is(name, command->args[i].name)) return i;
+    return -1;
 }
 
-static void free_view(View *view) {
-    if (view->names) RedisModule_FreeDict(NULL, view->names);
-    buffer_free(&view->rows);
-    string_free(view->user);
-    free(view);
-}
-
-static void reply_pair(RedisModuleCtx *reply, const char *name, uint64_t value) {
-    RedisModule_ReplyWithCString(reply, name);
-    RedisModule_ReplyWithLongLong(reply, (long long)value);
-}
-
-static void reply_totals(RedisModuleCtx *reply, const View *view) {
-    RedisModule_ReplyWithMap(reply, COUNTERS + 3);
-    for (size_t i = 0; i < COUNTERS; i++)
-        reply_pair(reply, counter_names[i], view->totals[i]);
-    reply_pair(reply, "current-tubes", view->tubes);
-    reply_pair(reply, "max-job-size", settings.max_body_size);
-    reply_pair(reply, "shards", view->shards);
-}
-
-static void reply_names(RedisModuleCtx *reply, RedisModuleDict *names) {
-    RedisModule_ReplyWithArray(reply, (long)RedisModule_DictSize(names));
-    RedisModuleDictIter *iterator = RedisModule_DictIteratorStartC(names, "^", NULL, 0);
-    size_t length;
-    for (const char *name; (name = RedisModule_DictNextC(iterator, &length, NULL));)
-        RedisModule_ReplyWithStringBuffer(reply, name, length);
-    RedisModule_DictIteratorStop(iterator);
-}
-
-static void tally(RedisModuleCtx *ctx, void *owner) {
-    (void)ctx;
-    View *view = owner;
-    TubeRow row;
-    for (int i = 0; i < ROWS_A_STEP && survey_next_row(&view->unread, &row); i++) {
-        if (!row.exists || (view->nonempty && row.jobs == 0) || !may_see(view, row.name)) continue;
-        if (view->names) RedisModule_DictSetC(view->names, row.name.data, row.name.length, NULL);
-        view->tubes++;
-        for (size_t counter = 0; counter < COUNTERS; counter++)
-            view->totals[counter] += wire_get_uint(&row.counters, COUNTER_WIDTH);
+/* Returns an error reply for free(), or NULL. */
+static char *read_arguments(Given *given, RedisModuleString **argv, int argc) {
+    const RedisModuleCommandArg *args = given->command->args;
+    int next = 1;
+    if (args && !args[0].token) given->values[0] = bytes_of(argv[next++]);
+    for (; next < argc; next++) {
+        Bytes word = bytes_of(argv[next]);
+        int index = arg_named(given->command, word);
+        if (index < 0 || !args || !args[index].token)
+            return text_printf("ERR unknown option '%s'; the syntax is %s", word_shown(word).text,
+                               given->command->syntax);
+        if (args[index].type != REDISMODULE_ARG_PURE_TOKEN && ++next == argc)
+            return text_printf("ERR %s needs a value", args[index].token);
+        given->values[index] = bytes_of(argv[next]);
     }
-    if (!view->unread.failed) {
-        pump_soon(&view->task);
-        return;
+    return NULL;
+}
+
+/* The query would take these for its own options, and name those in its error. */
+static char *check_arguments(const Given *given) {
+    const RedisModuleCommandArg *args = given->command->args;
+    for (int i = 0; args && args[i].name; i++) {
+        Bytes value = given->values[i];
+        uint64_t number;
+        bool is_id = !args[i].token;
+        if (!value.data || args[i].type != REDISMODULE_ARG_INTEGER) continue;
+        uint64_t most = is_id ? SPEC_IDS_PER_SLOT * SPEC_SLOTS - 1 : SPEC_MAX_BATCH;
+        if (word_to_uint(value, most, &number) && number > 0) continue;
+        return is_id ? text_copy("ERR id must be a positive integer below 2^53")
+                     : text_printf("ERR %s must be an integer from 1 to %d", args[i].token,
+                                   SPEC_MAX_BATCH);
     }
-    RedisModuleCtx *reply = blocked_open_reply(view->client);
-    if (view->names)
-        reply_names(reply, view->names);
-    else
-        reply_totals(reply, view);
-    blocked_end(view->client, reply);
-    free_view(view);
+    return NULL;
 }
 
-/* Totals are exact only if every slot was claimed by exactly one shard. */
-static bool take_claim(View *view, Bytes claim) {
-    bool disjoint = claim.length == sizeof(SlotSet), complete = true;
-    for (size_t i = 0; i < claim.length; i++) {
-        unsigned char bits = claim.data[i];
-        disjoint &= (bits & ~view->unclaimed.bits[i]) == 0;
-        view->unclaimed.bits[i] &= ~bits;
-        complete &= view->unclaimed.bits[i] == 0;
-    }
-    return disjoint && (complete || view->unanswered > 0);
-}
-
-static void on_census(RedisModuleCtx *ctx, const char *error, Bytes response, void *data) {
-    (void)ctx;
-    View *view = data;
-    Reader reader = {.rest = response};
-    view->unanswered--;
-    if (!error && !take_claim(view, wire_get_raw(&reader, sizeof(SlotSet)))) error = SLOTS_MOVING;
-    if (error && !view->answered) blocked_fail(view->client, error);
-    view->answered |= error != NULL;
-    if (!view->answered) buffer_append(&view->rows, reader.rest.data, reader.rest.length);
-    if (view->unanswered > 0) return;
-    if (view->answered) {
-        free_view(view);
-        return;
-    }
-    view->unread.rest = buffer_bytes(&view->rows);
-    view->task = (Task){.run = tally, .owner = view};
-    pump_soon(&view->task);
-}
-
-/* Returns NULL after replying with an error. */
-static View *open_view(RedisModuleCtx *ctx, bool local) {
-    const char *error = NULL;
-    if (!local && forward_refuse_if_lost(ctx)) return NULL;
-    if (!can_block(ctx))
-        error = "ERR this command reads every shard, so it cannot run inside MULTI";
-    else if (local && shards_membership() == MEMBERSHIP_CLUSTER && server_is_replica(ctx))
-        error = "ERR a replica in Redis Cluster cannot answer LOCAL: ask its primary";
-    else if (!local && shards_count() == 0)
-        error = "ERRCLUSTER no shard owns any slot";
-    if (error) {
-        RedisModule_ReplyWithError(ctx, error);
-        return NULL;
-    }
-    View *view = allocate(sizeof *view);
-    view->user = access_caller(ctx);
-    view->client = blocked_begin(ctx, NULL);
-    view->local = local || shards_membership() == MEMBERSHIP_ALONE;
-    return view;
-}
-
-static void ask_shards(RedisModuleCtx *ctx, View *view) {
-    Question question = {view->local ? CENSUS_STORED : CENSUS_OWNED, RedisModule_GetSelectedDb(ctx),
-                         0};
-    for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
-        if (view->local || shards_owner(slot)) slots_toggle(&view->unclaimed, slot);
-    view->unanswered = view->shards = view->local ? 1 : shards_count();
-    for (size_t i = 0; i < view->shards; i++)
-        census_ask(ctx, view->local ? NULL : shards_id(i), question, on_census, view);
-}
-
-static void show(RedisModuleCtx *ctx, RedisModuleString **argv, int argc, bool names) {
-    bool local = false, nonempty = false;
-    for (int i = 1; i < argc; i++) {
-        if (word_is(bytes_of(argv[i]), "LOCAL")) {
-            local = true;
-        } else if (names && word_is(bytes_of(argv[i]), "NONEMPTY")) {
-            nonempty = true;
-        } else {
-            RedisModule_ReplyWithError(
-                ctx, names ? "ERR unknown option; the syntax is TUBES [LOCAL] [NONEMPTY]"
-                           : "ERR unknown option; the syntax is STATS [LOCAL]");
+static void put_clause(Buffer *words, Bytes clause, const Given *given) {
+    size_t before = words->length;
+    for (bool is_first = true; clause.length > 0; is_first = false) {
+        Bytes word = word_cut(&clause, ' ');
+        if (word.data[0] == '$') {
+            Bytes fallback = {word.data + 1, word.length - 1};
+            int index = arg_named(given->command, word_cut(&fallback, '='));
+            word = given->values[index].data || !fallback.length ? given->values[index] : fallback;
+            /* A flag at the head of a longer clause only switches it on. */
+            if (word.data && is_first && clause.length > 0) continue;
+        }
+        if (!word.data) {
+            words->length = before;
             return;
         }
+        wire_put_string(words, word);
     }
-    View *view = open_view(ctx, local);
-    if (!view) return;
-    view->nonempty = nonempty;
-    if (names) view->names = RedisModule_CreateDict(NULL);
-    ask_shards(ctx, view);
 }
 
-void command_stats(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleString **argv,
-                   int argc) {
-    (void)command;
-    show(ctx, argv, argc, false);
+/* Before anything is copied. */
+static bool refuse_if_huge(RedisModuleCtx *ctx, RedisModuleString **argv, int argc) {
+    size_t bytes = 0;
+    for (int i = 1; i < argc && bytes <= MOST_QUERY_BYTES; i++)
+        bytes += bytes_of(argv[i]).length + 4;
+    if (bytes > MOST_QUERY_BYTES)
+        RedisModule_ReplyWithError(ctx, "TOOBIG a query takes at most 1 MiB of arguments");
+    return bytes > MOST_QUERY_BYTES;
 }
 
-void command_tubes(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleString **argv,
-                   int argc) {
-    (void)command;
-    show(ctx, argv, argc, true);
-}
-
-static void on_found(RedisModuleCtx *ctx, const char *error, Bytes tube, void *data) {
-    (void)ctx;
-    View *view = data;
-    RedisModuleCtx *reply = blocked_open_reply(view->client);
-    if (!error && tube.length > 0 && may_see(view, tube))
-        RedisModule_ReplyWithStringBuffer(reply, tube.data, tube.length);
-    else
-        RedisModule_ReplyWithError(reply, error ? error : "NOTFOUND no job has this id");
-    blocked_end(view->client, reply);
-    free_view(view);
-}
-
-void command_find(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleString **argv,
+void command_view(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleString **argv,
                   int argc) {
-    (void)command, (void)argc;
-    uint64_t id;
-    if (!word_to_uint(bytes_of(argv[1]), SPEC_IDS_PER_SLOT * SLOT_COUNT - 1, &id) || id == 0) {
-        RedisModule_ReplyWithError(ctx, "ERR id must be a positive integer below 2^53");
+    if (refuse_if_huge(ctx, argv, argc)) return;
+    Given given = {.command = command};
+    char *error = read_arguments(&given, argv, argc);
+    if (!error) error = check_arguments(&given);
+    if (error) {
+        RedisModule_ReplyWithError(ctx, error);
+        free(error);
         return;
     }
-    View *view = open_view(ctx, false);
-    if (!view) return;
-    const ShardId *owner = view->local ? NULL : shards_owner(id / SPEC_IDS_PER_SLOT);
-    census_ask(ctx, owner, (Question){CENSUS_FIND, RedisModule_GetSelectedDb(ctx), id}, on_found,
-               view);
+    size_t view = 0;
+    while (strcmp(views[view].name, command->name) != 0)
+        view++;
+    Buffer words = {0};
+    for (Bytes rest = word_of(views[view].pipeline); rest.length > 0;)
+        put_clause(&words, word_cut(&rest, ';'), &given);
+    query_begin(ctx, buffer_bytes(&words), views[view].form);
+    buffer_free(&words);
+}
+
+static void put_words(Buffer *words, RedisModuleString **argv, int first, int end) {
+    for (int i = first; i < end; i++)
+        wire_put_string(words, bytes_of(argv[i]));
+}
+
+void command_query(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleString **argv,
+                   int argc) {
+    (void)command;
+    if (refuse_if_huge(ctx, argv, argc)) return;
+    Buffer words = {0};
+    put_words(&words, argv, 1, argc);
+    query_begin(ctx, buffer_bytes(&words), (Form){SHAPE_WHOLE, NULL});
+    buffer_free(&words);
+}
+
+/* As a reader, CALL is told how many arguments it has, since steps may follow. */
+void command_call(RedisModuleCtx *ctx, const CommandSpec *command, RedisModuleString **argv,
+                  int argc) {
+    if (refuse_if_huge(ctx, argv, argc)) return;
+    int args_at = argc > 3 && word_is(bytes_of(argv[2]), "KEY") ? 4 : 2;
+    if (args_at < argc && !word_is(bytes_of(argv[args_at]), "ARGS")) {
+        char *error = text_printf("ERR the syntax is %s", command->syntax);
+        RedisModule_ReplyWithError(ctx, error);
+        free(error);
+        return;
+    }
+    Buffer words = {0};
+    wire_put_string(&words, word_of("CALL"));
+    put_words(&words, argv, 1, args_at);
+    if (args_at < argc) {
+        RedisModuleString *counted[] = {argv[args_at], string_of_number(argc - args_at - 1)};
+        put_words(&words, counted, 0, 2);
+        put_words(&words, argv, args_at + 1, argc);
+        string_free(counted[1]);
+    }
+    query_begin(ctx, buffer_bytes(&words), (Form){SHAPE_WHOLE, NULL});
+    buffer_free(&words);
 }

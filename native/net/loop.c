@@ -2,9 +2,10 @@
 
 #include <event2/thread.h>
 #include <openssl/ssl.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+#include "base/thread.h"
 
 struct event_base *loop_base;
 NetEvents loop_events;
@@ -39,20 +40,6 @@ static void stop(void) {
     pthread_join(thread, NULL);
 }
 
-/* Redis's handlers for these signals expect to interrupt its own thread. */
-static bool start_thread(void) {
-    static const int signals[] = {SIGINT, SIGTERM, SIGALRM, SIGHUP, SIGPIPE, SIGCHLD};
-    sigset_t blocked;
-    sigset_t before;
-    sigemptyset(&blocked);
-    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++)
-        sigaddset(&blocked, signals[i]);
-    pthread_sigmask(SIG_BLOCK, &blocked, &before);
-    bool started = pthread_create(&thread, NULL, run_loop, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return started;
-}
-
 bool loop_start(void) {
     /* Exit handlers run last to first, so OpenSSL's must be in place before ours. */
     if (!OPENSSL_init_ssl(0, NULL) || evthread_use_pthreads()) return false;
@@ -60,7 +47,7 @@ bool loop_start(void) {
     if (!loop_base) return false;
     doorbell = event_new(loop_base, -1, 0, run_tasks, NULL);
     owning_process = getpid();
-    return doorbell && start_thread() && atexit(stop) == 0;
+    return doorbell && thread_start(&thread, run_loop) && atexit(stop) == 0;
 }
 
 struct timeval loop_interval(long long milliseconds) {

@@ -8,7 +8,7 @@ local format = string.format
 
 local BLOCK_FORMAT = spec.name .. ":{%s}:jobs:%d:%d"
 
-local keys = { BLOCK_SIZE = 1024 }
+local keys = { BLOCK_SIZE = 1024, PREFIX = spec.name .. ":" }
 
 local function of_tube(suffix)
   return function(name)

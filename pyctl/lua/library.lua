@@ -10,11 +10,11 @@ local function require(name)
   return loaded[name]
 end
 
-local function register(name, flag, module, entry, op)
+local function register(name, flags, module, entry, op)
   local callback
   redis.register_function({
     function_name = prefix .. name,
-    flags = { flag },
+    flags = flags,
     callback = function(keys, args)
       callback = callback or require(module)[entry]
       return callback(keys, args, op)
@@ -23,14 +23,19 @@ local function register(name, flag, module, entry, op)
 end
 
 -- What the module calls. It refuses puts at maxmemory itself, by the flags of its commands.
-register("write", "allow-oom", "dispatch", "write")
-register("read", "no-writes", "dispatch", "read")
-register("registries", "no-writes", "survey", "registries")
-register("survey", "no-writes", "survey", "page")
-register("find", "no-writes", "survey", "find")
+local DRAINS, READS = { "allow-oom" }, { "no-writes" }
+local READS_SLOTS = { "no-writes", "allow-cross-slot-keys" }
+register("write", DRAINS, "dispatch", "write")
+register("read", READS, "dispatch", "read")
+register("registries", READS, "survey", "registries")
+register("survey", READS_SLOTS, "survey", "names")
+register("due", READS, "survey", "due")
+register("find", READS, "survey", "find")
+register("scan", READS, "survey", "scan")
+register("records", READS_SLOTS, "readers", "records")
 
 -- One function for each command, for a server without the module.
-local FLAGS = { READ = "no-writes", CHANGE = "allow-oom" }
+local FLAGS = { READ = READS, CHANGE = DRAINS, ADD = {} }
 for op = 1, #commands do
   register(commands[op].name, FLAGS[commands[op].access], "plain", "call", op)
 end

@@ -38,10 +38,10 @@ def header(name: ModuleName) -> str:
         "MODULE_NAME": name.lower,
         "COMMAND_PREFIX": name.command(""),
         "MODULE_VERSION": major * 10000 + minor * 100 + patch,
+        "SPEC_SUM_OF_COUNTERS": " ".join(f"SUM {name} AS {name}" for name in TUBE_COUNTERS),
         **{f"SPEC_{key}": value for key, value in limits.as_dict().items()},
     }
     defines = [f"#define {key} {json.dumps(value)}" for key, value in constants.items()]
-    defines.append(f"#define SPEC_TUBE_COUNTERS {', '.join(map(json.dumps, TUBE_COUNTERS))}")
     ops = ", ".join(f"OP_{verb} = {op}" for verb, op in OPS.items())
     return "\n".join(["#pragma once", *defines, f"enum {{ {ops} }};", ""])
 
@@ -77,6 +77,7 @@ def _definition(command: Command) -> list[str]:
         "adds": int(command.access is Access.ADD),
         "varying": -1 if command.varying is None else command.varying,
         "arity": arity,
+        "syntax": json.dumps(command.syntax),
         "summary": json.dumps(command.summary),
         "args": f"(RedisModuleCommandArg[]){{{args}{{0}}}}" if args else "NULL",
     }

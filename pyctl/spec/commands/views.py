@@ -16,33 +16,9 @@ def _view(name: str, args: tuple[Arg, ...], summary: str, reply: str) -> Command
 
 
 VIEW_COMMANDS = (
-    Command(
-        "STATS",
-        (LOCAL,),
-        Access.READ,
-        "Adds up the counters of all tubes.",
-        "A map",
-        handler="command_stats",
-    ),
-    Command(
-        "TUBES",
-        (LOCAL, flag("NONEMPTY")),
-        Access.READ,
-        "Lists the tubes.",
-        "Tube names, sorted",
-        handler="command_tubes",
-    ),
-    Command(
-        "FIND",
-        (ID,),
-        Access.READ,
-        "Finds a job's tube by its id alone.",
-        "The tube's name",
-        handler="command_find",
-    ),
-)
-
-QUERY_COMMANDS = (
+    _view("STATS", (LOCAL,), "Adds up the counters of all tubes.", "A map"),
+    _view("TUBES", (LOCAL, flag("NONEMPTY")), "Lists the tubes.", "Tube names, sorted"),
+    _view("FIND", (ID,), "Finds a job's tube by its id alone.", "The tube's name"),
     _view("LISTTUBES", (MATCH, FIELDS), "Describes the tubes.", "Maps, sorted by name"),
     _view(
         "WORKERS",

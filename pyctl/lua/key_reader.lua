@@ -1,0 +1,119 @@
+-- The readers KEYS, STORAGE and KEY. See readers.lua.
+
+local keys = require("keys")
+local reply = require("reply")
+local sheets = require("sheets")
+
+local call = redis.call
+
+local PIECE, LONGEST_VALUE = 1024, 64 * 1024
+local SIZE_COMMANDS = {
+  string = "STRLEN",
+  hash = "HLEN",
+  list = "LLEN",
+  set = "SCARD",
+  zset = "ZCARD",
+  stream = "XLEN",
+}
+
+-- Nil if there is no such key.
+local function describe(key, shard)
+  local kind = call("TYPE", key).ok
+  if kind == "none" then
+    return nil
+  end
+  local ttl = call("PTTL", key)
+  return {
+    "key", key,
+    "type", kind,
+    "size", SIZE_COMMANDS[kind] and call(SIZE_COMMANDS[kind], key) or false,
+    "ttl-ms", ttl >= 0 and ttl,
+    "shard", shard,
+  }
+end
+
+local KIND, SIZE, FIRST_EXTRA, SECOND_EXTRA = 4, 6, 12, 14
+
+local of_keys = {
+  defaults = { "key", "type", "size", "ttl-ms", "shard" },
+  extras = { "value", "cursor" },
+  keeps_position = true,
+}
+
+function of_keys.open(request)
+  local places = sheets.places(of_keys, request.columns)
+  return function(sheet, key)
+    local description = describe(key, request.shard)
+    if description then
+      local value = request.wants.value and description[KIND] == "string" and call("GET", key)
+      description[FIRST_EXTRA], description[SECOND_EXTRA] = value, sheet.scan_cursor
+      sheets.add(sheet, description, places)
+      sheets.charge(sheet, value and #value or 0)
+    end
+  end
+end
+
+-- Each returns up to about `count` items from a position on, and the next position or false.
+local PAGERS = {}
+
+function PAGERS.string(key, from, count, size)
+  local items, first = {}, tonumber(from)
+  while first < size and #items < count do
+    items[#items + 1] = call("GETRANGE", key, first, first + PIECE - 1)
+    first = first + PIECE
+  end
+  return items, first < size and ("%d"):format(first)
+end
+
+local function by_rank(command, width, ...)
+  local flags = { ... }
+  return function(key, from, count, size)
+    local items, last = {}, from + count - 1
+    local found = call(command, key, from, ("%d"):format(last), unpack(flags))
+    for i = 1, #found, width do
+      items[#items + 1] = width == 1 and found[i] or { found[i], found[i + 1] }
+    end
+    return items, last + 1 < size and ("%d"):format(last + 1)
+  end
+end
+
+PAGERS.list = by_rank("LRANGE", 1)
+PAGERS.zset = by_rank("ZRANGE", 2, "WITHSCORES")
+
+function PAGERS.set(key, from, count)
+  local found = call("SSCAN", key, from, "COUNT", count)
+  return found[2], found[1] ~= "0" and found[1]
+end
+
+function PAGERS.hash(key, from, count)
+  local items, found = {}, call("HSCAN", key, from, "COUNT", count)
+  for i = 1, #found[2], 2 do
+    items[#items + 1] = { found[2][i], found[2][i + 1]:sub(1, LONGEST_VALUE) }
+  end
+  return items, found[1] ~= "0" and found[1]
+end
+
+local of_value = { defaults = { unpack(of_keys.defaults) }, extras = {} }
+table.insert(of_value.defaults, "items")
+table.insert(of_value.defaults, "next")
+
+function of_value.open(request)
+  local places = sheets.places(of_value, request.columns)
+  return function(sheet, key, position)
+    if position and (#position > 15 or not position:find("^%d+$")) then
+      reply.refuse("ERR " .. reply.quote(position) .. " is not a cursor")
+    end
+    local description = key:sub(1, #keys.PREFIX) == keys.PREFIX and describe(key, request.shard)
+    if not description then
+      return
+    end
+    local pager, items, onward = PAGERS[description[KIND]], {}, false
+    if pager then
+      items, onward = pager(key, position or "0", request.items, description[SIZE])
+    end
+    description[FIRST_EXTRA], description[SECOND_EXTRA] = items, onward
+    sheets.add(sheet, description, places)
+  end
+end
+
+return { keys = of_keys, value = of_value }

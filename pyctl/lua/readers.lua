@@ -1,0 +1,178 @@
+-- Describes, for a query, the tubes, workers or keys whose names the module has chosen.
+--
+-- A reader has `defaults`, the names of its usual fields, and `extras`. `open(request)` returns a
+-- function (sheet, name, position, index) that adds the rows for one name. If the sheet fills up
+-- first, that returns the position to go on from.
+
+local arguments = require("arguments")
+local context = require("context")
+local inspect = require("inspect")
+local job_reader = require("job_reader")
+local key_reader = require("key_reader")
+local reply = require("reply")
+local schedules = require("schedules")
+local sheets = require("sheets")
+local spec = require("spec")
+local survey = require("survey")
+local tubes = require("tubes")
+local workers = require("workers")
+
+local function blank_tube()
+  local tube = { name = "" }
+  tubes.reset(tube)
+  return tube
+end
+
+local tube_reader = {
+  defaults = sheets.names(inspect.describe(blank_tube())),
+  extras = { "current-jobs", "cursor" },
+}
+
+-- Most of a description's cost is in the fields that are not counters.
+local function counter_places(columns)
+  local known, places = { name = 1, ["current-jobs"] = 2 }, {}
+  for i, counter in ipairs(spec.counters) do
+    known[counter] = i + 2
+  end
+  for i, column in ipairs(columns) do
+    places[i] = known[column]
+    if not places[i] then
+      return nil
+    end
+  end
+  return places
+end
+
+function tube_reader.open(request)
+  local counters = counter_places(request.columns)
+  local places = sheets.places(tube_reader, request.columns)
+  local size, wants_cursor = 2 * #tube_reader.defaults, request.wants.cursor
+  return function(sheet, name, _, index)
+    local tube = tubes.open(name)
+    if tube.alive == 0 then
+      return
+    elseif counters then
+      return sheets.add(sheet, { name, tubes.jobs(tube), inspect.counters(tube) }, counters)
+    end
+    context.waiters = struct.unpack(">I4", sheet.waiters, 4 * index - 3)
+    local description = inspect.describe(tube)
+    description[size + 2] = tubes.jobs(tube)
+    description[size + 4] = wants_cursor and sheets.cursor_stem(name)
+    sheets.add(sheet, description, places)
+  end
+end
+
+local worker_reader = {
+  defaults = sheets.names(workers.describe({ heartbeat = 0, ttl = 0 })),
+  extras = { "cursor" },
+}
+
+function worker_reader.open(request)
+  local places = sheets.places(worker_reader, request.columns)
+  return function(sheet, name)
+    local record = workers.load(name)
+    if record and workers.is_alive(record) then
+      local description = workers.describe(record)
+      description[#description + 2] = request.wants.cursor and sheets.cursor_stem(name)
+      sheets.add(sheet, description, places)
+    end
+  end
+end
+
+local schedule_reader = {
+  defaults = sheets.names(schedules.describe(blank_tube(), { terms = {} })),
+  extras = { "cursor" },
+}
+
+function schedule_reader.open(request)
+  local places = sheets.places(schedule_reader, request.columns)
+  return function(sheet, name, position)
+    local tube, stem = tubes.open(name), request.wants.cursor and sheets.cursor_stem(name)
+    for _, label in ipairs(schedules.names(tube, position, sheet.room)) do
+      local schedule = schedules.load(tube, label)
+      local description = schedules.describe(tube, schedule)
+      description[#description + 2] = stem and stem .. label
+      sheets.add(sheet, description, places)
+      if sheets.charge(sheet, #schedule.body) then
+        return label
+      end
+    end
+  end
+end
+
+local READERS = {
+  JOBS = job_reader,
+  FAILURES = job_reader,
+  TUBES = tube_reader,
+  WORKERS = worker_reader,
+  SCHEDULES = schedule_reader,
+  KEYS = key_reader.keys,
+  STORAGE = key_reader.keys,
+  KEY = key_reader.value,
+}
+
+local read_state = arguments.choice("ALL", "READY", "DELAYED", "RESERVED", "BURIED")
+
+local function choose_columns(request, reader, wants_defaults, named)
+  local known, columns, wants = {}, {}, {}
+  local function want(name)
+    if not wants[name] then
+      columns[#columns + 1], wants[name] = name, true
+    end
+  end
+  for _, name in ipairs(reader.extras) do
+    known[name] = true
+  end
+  for i, name in ipairs(reader.defaults) do
+    known[name] = true
+    -- A row needs a column, even if it is only counted.
+    if wants_defaults or i == 1 and #named == 0 then
+      want(name)
+    end
+  end
+  for _, name in ipairs(named) do
+    if not known[name] then
+      reply.refuse("ERR the reader " .. request.reader .. " has no field " .. reply.quote(name))
+    end
+    want(name)
+  end
+  request.columns, request.wants = columns, wants
+end
+
+-- What main/source.c has packed.
+local function parse(packed)
+  local name, state, shard, items, wants_defaults, named = cmsgpack.unpack(packed)
+  local request = { packed = packed, reader = name, shard = shard, items = items }
+  request.state = name == "FAILURES" and "buried" or read_state(state or "ALL", "STATE")
+  choose_columns(request, READERS[name], wants_defaults, named)
+  request.read = READERS[name].open(request)
+  return request
+end
+
+local last_request = {}
+
+local readers = {}
+
+-- The arguments are the request, the time, the most rows, the position within the first name, the
+-- names and their waiters. The reply is packed: how many names are finished, the position within
+-- the next, the columns, and the values of all rows.
+readers.records = survey.guarded(function(_, args)
+  if args[1] ~= last_request.packed then
+    last_request = parse(args[1])
+  end
+  context.now, context.waiters = tonumber(args[2]), 0
+  local request, position, finished = last_request, args[4] ~= "" and args[4] or nil, 0
+  local sheet = sheets.new(request.columns, tonumber(args[3]))
+  sheet.waiters, sheet.scan_cursor = args[6], position
+  for index, name in ipairs(survey.split(args[5])) do
+    position = request.read(sheet, name, position, index)
+    finished = position and finished or index
+    if position or sheet.room <= 0 then
+      break
+    end
+  end
+  position = position or READERS[request.reader].keeps_position and args[4] or ""
+  return cmsgpack.pack(finished, position, request.columns, sheets.finish(sheet))
+end)
+
+return readers
