@@ -79,7 +79,8 @@ static Claim read_claim(RedisModuleCtx *ctx, const Plan *plan) {
         memset(&claim.slots, 0xff, sizeof claim.slots);
     } else if (slot >= 0) {
         /* In Redis Cluster each call declares a key, so Redis checks the slot itself. */
-        claim.is_moving = shards_owner(slot) && !shards_is_me(shards_owner(slot)) && shards_membership() != MEMBERSHIP_CLUSTER;
+        claim.is_moving = shards_owner(slot) && !shards_is_me(shards_owner(slot)) &&
+                          shards_membership() != MEMBERSHIP_CLUSTER;
     } else if (shards_membership() == MEMBERSHIP_CLUSTER) {
         claim = cluster_own_claim(ctx);
         claim.is_moving |= handover_is_pending();

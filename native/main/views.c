@@ -68,21 +68,42 @@ static char *read_arguments(Given *given, RedisModuleString **argv, int argc) {
     return NULL;
 }
 
-/* The query would take these for its own options, and name those in its error. */
-static char *check_arguments(const Given *given) {
-    const RedisModuleCommandArg *args = given->command->args;
-    for (int i = 0; args && args[i].name; i++) {
-        Bytes value = given->values[i];
-        uint64_t number;
-        bool is_id = !args[i].token;
-        if (!value.data || args[i].type != REDISMODULE_ARG_INTEGER) continue;
-        uint64_t most = is_id ? SPEC_IDS_PER_SLOT * SPEC_SLOTS - 1 : SPEC_MAX_BATCH;
-        if (word_to_uint(value, most, &number) && number > 0) continue;
-        return is_id ? text_copy("ERR id must be a positive integer below 2^53")
-                     : text_printf("ERR %s must be an integer from 1 to %d", args[i].token,
-                                   SPEC_MAX_BATCH);
+static char *check_integer(const RedisModuleCommandArg *arg, Bytes value) {
+    uint64_t number, most = arg->token ? SPEC_MAX_BATCH : SPEC_IDS_PER_SLOT * SPEC_SLOTS - 1;
+    if (word_to_uint(value, most, &number) && number > 0) return NULL;
+    if (!arg->token) return text_copy("ERR id must be a positive integer below 2^53");
+    return text_printf("ERR %s must be an integer from 1 to %d", arg->token, SPEC_MAX_BATCH);
+}
+
+/* Where the syntax says `[TOKEN a|b]`, the value must be one of those, and gets their spelling. */
+static char *check_choice(const char *syntax, const char *token, Bytes *value) {
+    char *opening = text_printf("[%s ", token);
+    const char *start = strstr(syntax, opening);
+    Bytes rest = word_of(start ? start + strlen(opening) : "");
+    free(opening);
+    Bytes choices = word_cut(&rest, ']');
+    if (!memchr(choices.data, '|', choices.length)) return NULL;
+    for (rest = choices; rest.length > 0;) {
+        Bytes choice = word_cut(&rest, '|');
+        if (!word_is(*value, word_shown(choice).text)) continue;
+        *value = choice;
+        return NULL;
     }
-    return NULL;
+    return text_printf("ERR %s must be %s", token, word_shown(choices).text);
+}
+
+/* The query checks the rest, whose names are its own. */
+static char *check_arguments(Given *given) {
+    const RedisModuleCommandArg *args = given->command->args;
+    char *error = NULL;
+    for (int i = 0; args && args[i].name && !error; i++) {
+        if (!given->values[i].data) continue;
+        if (args[i].type == REDISMODULE_ARG_INTEGER)
+            error = check_integer(&args[i], given->values[i]);
+        else if (args[i].token)
+            error = check_choice(given->command->syntax, args[i].token, &given->values[i]);
+    }
+    return error;
 }
 
 static void put_clause(Buffer *words, Bytes clause, const Given *given) {
