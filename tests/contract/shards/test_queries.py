@@ -82,7 +82,7 @@ def test_every_node_gives_the_same_views(cluster):
         ids += [bury(owner, f"t{n}", envelope("send"), f"E{i % 2}", at=n + 1) for i in range(n)]
         owner("HEARTBEAT", f"t{n}", "TTL", 100, "HOST", "h")
         owner("SCHEDULE", f"t{n}", "s", "body", "EVERY", 3600)
-    own_keys = sorted(key for node in cluster.nodes for key in node.redis.keys())
+    own_keys = sorted(key for node in cluster.nodes for key in node.redis.scan_iter())
     groups = "FAILURES GROUP exception COUNT MIN failed-at-ms MAX failed-at-ms SORT exception"
     for node in cluster.nodes:
         assert [[*group.values()] for group in results(node, groups)] == [
