@@ -32,5 +32,5 @@ class Hooks:
         for hook in self.on_error:
             try:
                 hook(job, error)
-            except Exception:
+            except BaseException:  # Or the job would never be settled.
                 log.exception("An on_error hook failed")

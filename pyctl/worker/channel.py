@@ -29,8 +29,10 @@ class Work(Message):
 
 
 class Interrupt(Message):
+    """Slots are used again, so `start_by` tells which job is meant. A repeat does nothing."""
+
     slot: int
-    id: int
+    start_by: float
 
 
 class Withdraw(Message):

@@ -1,4 +1,4 @@
-"""A process that runs tasks: `python -m pyctl.worker.child CHANNEL_FD BOARD_FD`."""
+"""A process that runs tasks: `python -m pyctl.worker.child CHANNEL_FD EXPRESS_FD BOARD_FD`."""
 
 import asyncio
 import gc
@@ -17,7 +17,7 @@ from pyctl.worker.board import Board
 from pyctl.worker.lanes import Lanes
 from pyctl.worker.settings import Settings, load_app
 
-READ_BYTES = 256 * 1024
+READ_BYTES = 64 * 1024
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -41,7 +41,7 @@ class Line:
         return list(self._reader.feed(data)) if data else None
 
 
-async def serve(app: App, settings: Settings, board: Board, line: Line) -> None:
+async def serve(app: App, settings: Settings, board: Board, line: Line, express: Line) -> None:
     lanes = Lanes(app, settings, board, line.send)
     loop, closed = asyncio.get_running_loop(), asyncio.Event()
 
@@ -54,11 +54,18 @@ async def serve(app: App, settings: Settings, board: Board, line: Line) -> None:
             match message:
                 case channel.Work():
                     lanes.add(message)
-                case channel.Interrupt(slot, id):
-                    lanes.interrupt(slot, id)
+                case channel.Interrupt(slot, start_by):
+                    lanes.interrupt(slot, start_by)
                 case channel.Withdraw():
                     lanes.withdraw()
 
+    def read_express() -> None:
+        while (messages := express.receive()) is not None:
+            for message in messages:
+                assert isinstance(message, channel.Work)
+                lanes.add_and_run(message)
+
+    threading.Thread(target=read_express, name="pyctl-0", daemon=True).start()
     loop.add_reader(line.socket.fileno(), read)
     line.socket.setblocking(True)
     line.send(channel.Ready())
@@ -77,11 +84,11 @@ def _leave_stopping_to_the_supervisor() -> None:
     os.register_at_fork(after_in_child=restore)
 
 
-def main(channel_fd: int, board_fd: int) -> None:
+def main(channel_fd: int, express_fd: int, board_fd: int) -> None:
     _leave_stopping_to_the_supervisor()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    line, board = Line(channel_fd), Board(board_fd)
+    line, express, board = Line(channel_fd), Line(express_fd), Board(board_fd)
     os.close(board_fd)
     while (messages := line.receive()) == []:
         pass
@@ -89,7 +96,7 @@ def main(channel_fd: int, board_fd: int) -> None:
         app = load_app(start.settings)
         logs.set_up(start.settings, start.worker)
         gc.freeze()
-        uvloop.run(serve(app, start.settings, board, line))
+        uvloop.run(serve(app, start.settings, board, line, express))
 
 
 if __name__ == "__main__":

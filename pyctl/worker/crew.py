@@ -6,15 +6,17 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from time import monotonic
+from typing import Any
 
 from pyctl.core.errors import Error
 from pyctl.core.models import Job
 from pyctl.tasks.app import App
 from pyctl.tasks.errors import TaskTimeoutError
+from pyctl.tasks.task import Task
 from pyctl.worker import channel, failures
 from pyctl.worker.ledger import Ledger
 from pyctl.worker.logs import log
-from pyctl.worker.process import Process
+from pyctl.worker.process import EXPRESS_BYTES, Process
 from pyctl.worker.settings import Settings
 from pyctl.worker.suspects import Suspects
 
@@ -55,6 +57,11 @@ class Crew:
     def share_out(self, jobs: Sequence[Job]) -> Sequence[Job]:
         """Fill free lanes evenly, and then queues. Return the jobs for which there is no room."""
         now, takers = monotonic(), [process for process in self.processes if process.takes_jobs]
+        if len(jobs) == 1 and self._suits_express(jobs[0]):
+            idlest = min(takers, key=lambda process: len(process.held), default=None)
+            if idlest and not idlest.held:
+                idlest.hand_express(jobs[0])
+                return ()
         if len(takers) > 1:
             lanes = sorted(
                 (len(process.held) + lane, index)
@@ -70,6 +77,19 @@ class Crew:
                 process.hand(jobs[:room])
                 jobs = jobs[room:]
         return jobs
+
+    def _suits_express(self, job: Job) -> bool:
+        # At concurrency 1, tasks may count on always having the same thread.
+        if self._settings.concurrency == 1 or len(job.body) > EXPRESS_BYTES:
+            return False
+        task = self._task_of(job)
+        return task is not None and not task.is_async
+
+    def _task_of(self, job: Job) -> Task[..., Any] | None:
+        try:
+            return self._app.find_task(job)[0]
+        except Error:
+            return None
 
     async def keep_one(self) -> None:
         """Keep one process running, until the crew is told to stop."""
@@ -129,11 +149,11 @@ class Crew:
                 self._fail(slot, job, "WorkerLost", f"Its process {end}.", delay=0)
 
     def _fail(self, slot: int, job: Job, exception: str, error: str, delay: float | None) -> None:
-        task = None
-        with suppress(Error):
-            task = self._app.find_task(job)[0].name
+        task = self._task_of(job)
         self._ledger.fail(
-            job, channel.Failure(slot, task, exception.encode(), error.encode()), delay
+            job,
+            channel.Failure(slot, task.name if task else None, exception.encode(), error.encode()),
+            delay,
         )
 
     def wind_down(self) -> None:

@@ -46,11 +46,25 @@ class Lanes:
         self._queue: deque[Item] = deque()
         self._for_threads: SimpleQueue[Item] = SimpleQueue()
         self._threads = 0
-        self._runners: dict[int, tuple[Run, int | asyncio.Task[None]]] = {}
-        """By slot, the thread or asyncio task of each job that can still be interrupted."""
+        self._runners: dict[tuple[int, float], int | asyncio.Task[None]] = {}
+        """The thread or asyncio task of each job. Whoever removes it, the job's end or an
+        interruption, has come first."""
         self._quiet_until = 0.0
 
     def add(self, work: channel.Work) -> None:
+        self._enqueue(work)
+        with self._lock:
+            while item := self._claim():
+                self._start(item)
+
+    def add_and_run(self, work: channel.Work) -> None:
+        """Take one job, and let the calling thread be its lane."""
+        self._enqueue(work)
+        with self._lock:
+            item = self._claim()
+        self._run_lane(item)
+
+    def _enqueue(self, work: channel.Work) -> None:
         note, find_task = self._note, self._app.find_task
         for slot, job in zip(work.slots, work.jobs, strict=True):
             try:
@@ -59,24 +73,24 @@ class Lanes:
                 self._send(failures.describe(slot, None, error, final=True))
             else:
                 self._queue.append((slot, work.start_by, task, Run(task, envelope, job, note)))
-        with self._lock:
-            while self._free and (item := self._pop()):
-                self._free -= 1
-                self._start(item)
+
+    def _claim(self) -> Item | None:
+        """Take a free lane for the next job. Hold the lock."""
+        item = self._pop() if self._free else None
+        self._free -= item is not None
+        return item
 
     def withdraw(self) -> None:
         while item := self._pop():
             self._board.states[item[0]] = DECLINED
         self._send(channel.Ring())
 
-    def interrupt(self, slot: int, id: int) -> None:
+    def interrupt(self, slot: int, start_by: float) -> None:
         with self._lock:
-            entry = self._runners.get(slot)
-            if not entry or entry[0].job.id != id or not self._runners.pop(slot, None):
-                return
-            if isinstance(runner := entry[1], asyncio.Task):
+            runner = self._runners.pop((slot, start_by), None)
+            if isinstance(runner, asyncio.Task):
                 runner.cancel()
-            else:
+            elif runner:
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(
                     ctypes.c_ulong(runner), ctypes.py_object(Interrupted)
                 )
@@ -98,10 +112,9 @@ class Lanes:
 
     def _start(self, item: Item) -> None:
         """Only on the event loop's thread."""
-        slot, _, task, run = item
-        if task.is_async:
+        if item[2].is_async:
             runner = self._loop.create_task(self._run_async(item), context=self._context.copy())
-            self._runners[slot] = run, runner
+            self._runners[item[:2]] = runner
             return
         if self._threads < self._concurrency:
             self._threads += 1
@@ -109,25 +122,27 @@ class Lanes:
         self._for_threads.put(item)
 
     def _serve(self) -> None:
-        thread = threading.get_ident()
         while True:
-            item: Item | None = self._for_threads.get()
-            while item and not item[2].is_async:
-                self._context.copy().run(self._run_sync, item, thread)
-                item = self._next()
-            if item:
-                self._loop.call_soon_threadsafe(self._start, item)
+            self._run_lane(self._for_threads.get())
+
+    def _run_lane(self, item: Item | None) -> None:
+        thread = threading.get_ident()
+        while item and not item[2].is_async:
+            self._context.copy().run(self._run_sync, item, thread)
+            item = self._next()
+        if item:
+            self._loop.call_soon_threadsafe(self._start, item)
 
     def _run_sync(self, item: Item, thread: int) -> None:
-        slot, _, _, run = item
+        key, run = item[:2], item[3]
         if not self._begin(item):
             return
         try:
             try:
-                self._runners[slot] = run, thread
+                self._runners[key] = thread
                 result = run.run()
             finally:
-                if not self._runners.pop(slot, None):
+                if not self._runners.pop(key, None):
                     self._await_interruption()
         except BaseException as error:
             self._fail(item, error, isinstance(error, Interrupted))
@@ -140,14 +155,14 @@ class Lanes:
             sleep(0)
 
     async def _run_async(self, item: Item) -> None:
-        slot, _, _, run = item
+        key, run = item[:2], item[3]
         if self._begin(item):
             try:
                 result = await run.arun()
             except BaseException as error:
-                self._fail(item, error, not self._runners.pop(slot, None))
+                self._fail(item, error, not self._runners.pop(key, None))
             else:
-                self._runners.pop(slot, None)
+                self._runners.pop(key, None)
                 self._finish(item, result)
         if following := self._next():
             self._start(following)
@@ -159,8 +174,9 @@ class Lanes:
         board.timeouts[slot] = task.timeout or self._timeout
         board.states[slot] = RUNNING
         if monotonic() > start_by:
-            self._runners.pop(slot, None)
-            self._mark(slot, DECLINED)
+            self._runners.pop((slot, start_by), None)
+            board.states[slot] = DECLINED
+            self.withdraw()  # Those behind it must not pass it.
             return False
         if self._is_verbose:
             log.debug("Started", extra={"job": run.job.id, "task": task.name})
@@ -170,7 +186,7 @@ class Lanes:
         slot = item[0]
         started = self._board.started[slot]
         if result is None:
-            self._mark(slot, DONE)
+            self._mark_done(slot)
         else:
             self._send(channel.Result(slot, result))
         if self._is_verbose:
@@ -189,8 +205,8 @@ class Lanes:
             run.note_failure(error)
         self._send(failures.describe(slot, task.name, error, run.is_hopeless))
 
-    def _mark(self, slot: int, state: int) -> None:
-        self._board.states[slot] = state
+    def _mark_done(self, slot: int) -> None:
+        self._board.states[slot] = DONE
         if (now := monotonic()) >= self._quiet_until:
             self._quiet_until = now + channel.RING_INTERVAL
             self._send(channel.Ring())

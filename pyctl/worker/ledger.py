@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from typing import Any, TypeVar
 
 from pyctl.client.aio import AsyncClient
 from pyctl.core import codec
@@ -20,8 +21,11 @@ from pyctl.worker.channel import Failure
 from pyctl.worker.logs import Trouble, log
 
 RETRY_PAUSE = 0.25
+RETURN_SECONDS = 0.25
 
 PASSING = (ConnectionFailedError, UnknownOutcomeError, TryAgainError, ShardDownError)
+
+T = TypeVar("T")
 
 
 class Ledger:
@@ -32,7 +36,8 @@ class Ledger:
         self.unsettled = 0
         self._client = client
         self._on_change = on_change
-        self._sending: set[asyncio.Task[None]] = set()
+        self._sending: set[asyncio.Task[Any]] = set()
+        self._returning: set[asyncio.Task[Any]] = set()
         self._trouble = Trouble("settle jobs")
 
     def ack(self, jobs: Sequence[Job]) -> None:
@@ -50,7 +55,16 @@ class Ledger:
     def fail(self, job: Job, failure: Failure, delay: float | None = None) -> None:
         self.processed += 1
         self.failed += 1
-        self._submit(partial(self._fail, job, failure, delay), [job])
+        send = partial(
+            self._client.fail,
+            job,
+            exception=failure.exception,
+            error=failure.error,
+            backtrace=failure.backtrace,
+            delay=delay,
+            final=failure.final,
+        )
+        self._submit(send, [job]).add_done_callback(partial(_log_failure, job, failure))
 
     def give_back(self, job: Job, delay: float | None = None) -> None:
         """Return a job that is not to blame, at no cost in attempts."""
@@ -58,7 +72,15 @@ class Ledger:
 
     def unreserve(self, jobs: Sequence[Job]) -> None:
         if jobs:
-            self._submit(partial(self._client.unreserve, *jobs), jobs)
+            task = self._submit(partial(self._client.unreserve, *jobs), jobs)
+            self._returning.add(task)
+            task.add_done_callback(self._returning.discard)
+
+    async def wait_for_returns(self) -> None:
+        """Let unreserved jobs get back to their places, or the next RESERVE would pass them."""
+        if self._returning:
+            await asyncio.wait(self._returning, timeout=RETURN_SECONDS)
+            self._returning.clear()
 
     async def flush(self) -> None:
         while self._sending:
@@ -68,48 +90,33 @@ class Ledger:
         if not all(held := await self._client.ack(*jobs)):
             _log_lost(jobs[held.index(False)], held.count(False))
 
-    async def _fail(self, job: Job, failure: Failure, delay: float | None) -> None:
-        fate, level = "could not be recorded", logging.WARNING
-        try:
-            state = await self._client.fail(
-                job,
-                exception=failure.exception,
-                error=failure.error,
-                backtrace=failure.backtrace,
-                delay=delay,
-                final=failure.final,
-            )
-            fate = "will be retried"
-            if state == "buried":
-                fate, level = "is buried", logging.ERROR
-        finally:
-            backtrace = codec.text(failure.backtrace or b"")
-            extra = about(job) | {"task": failure.task, "backtrace": backtrace}
-            reason = codec.text(failure.exception), codec.text(failure.error)
-            log.log(level, "Failed and %s: %s: %s", fate, *reason, extra=extra)
-
-    def _submit(self, send: Callable[[], Awaitable[object]], jobs: Sequence[Job]) -> None:
+    def _submit(
+        self, send: Callable[[], Awaitable[T]], jobs: Sequence[Job]
+    ) -> asyncio.Task[T | None]:
         self.unsettled += len(jobs)
         task = asyncio.create_task(self._deliver(send, jobs))
         self._sending.add(task)
         task.add_done_callback(self._sending.discard)
+        return task
 
-    async def _deliver(self, send: Callable[[], Awaitable[object]], jobs: Sequence[Job]) -> None:
+    async def _deliver(self, send: Callable[[], Awaitable[T]], jobs: Sequence[Job]) -> T | None:
+        """Return the reply, or None after a refusal."""
+        reply = None
         while True:
             try:
-                await send()
+                reply = await send()
                 self._trouble.clear()
+            except PASSING as error:
+                self._trouble.note(error)
+                await asyncio.sleep(RETRY_PAUSE)
+                continue
             except NoLeaseError:
                 _log_lost(jobs[0], 1)
             except Error as error:
-                if isinstance(error, PASSING):
-                    self._trouble.note(error)
-                    await asyncio.sleep(RETRY_PAUSE)
-                    continue
                 log.error("Gave up settling %d jobs: %s", len(jobs), error, extra=about(jobs[0]))
             self.unsettled -= len(jobs)
             self._on_change()
-            return
+            return reply
 
 
 def about(job: Job) -> dict[str, object]:
@@ -119,3 +126,15 @@ def about(job: Job) -> dict[str, object]:
 def _log_lost(job: Job, count: int) -> None:
     others = f", and so did {count - 1} more" if count > 1 else ""
     log.warning("Ended after it was cancelled or its lease was lost%s", others, extra=about(job))
+
+
+def _log_failure(job: Job, failure: Failure, sending: asyncio.Task[Any]) -> None:
+    state = None if sending.cancelled() else sending.result()
+    fate = {"buried": " and is buried", None: ""}.get(state, " and will be retried")
+    log.log(
+        logging.ERROR if state == "buried" else logging.WARNING,
+        "Failed%s: %s: %s",
+        *(fate, codec.text(failure.exception), codec.text(failure.error)),
+        extra=about(job)
+        | {"task": failure.task, "backtrace": codec.text(failure.backtrace or b"")},
+    )

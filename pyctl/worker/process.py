@@ -30,6 +30,8 @@ SLOWEST_COPY = 10e6  # bytes a second
 RECALL_MARGIN = 0.005
 LAST_WORDS_SECONDS = 0.1
 EXIT_SECONDS = 5.0
+# An empty socket takes this much in one write.
+EXPRESS_BYTES = 2048
 
 
 class Holding(msgspec.Struct, gc=False):
@@ -75,10 +77,12 @@ class Process(asyncio.Protocol):
     async def start(self, worker: str) -> None:
         self._born = monotonic()
         ours, theirs = socket.socketpair()
+        self._express, their_express = socket.socketpair()
+        self._express.setblocking(False)
         board_fd = Board.create(len(self._free))
         try:
             self.board = Board(board_fd)
-            fds = theirs.fileno(), board_fd
+            fds = theirs.fileno(), their_express.fileno(), board_fd
             self._process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-m", "pyctl.worker.child", *map(str, fds)),
                 stdin=asyncio.subprocess.DEVNULL,
@@ -88,14 +92,22 @@ class Process(asyncio.Protocol):
             )
         finally:
             theirs.close()
+            their_express.close()
             os.close(board_fd)
-        self.pid = self._process.pid
+        self.pid, self._fd = self._process.pid, ours.fileno()
         self._transport, _ = await self._loop.create_unix_connection(lambda: self, sock=ours)
         self.send(channel.Start(self._settings, worker))
 
     def send(self, message: channel.Message) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(channel.frame(message))
+        if self._transport.is_closing():
+            return
+        data = channel.frame(message)
+        # The transport would not write before the end of this turn of the loop.
+        if not self._transport.get_write_buffer_size():
+            with suppress(OSError):
+                data = data[os.write(self._fd, data) :]
+        if data:
+            self._transport.write(data)
 
     def dismiss(self) -> None:
         """Let an idle process exit in its own way."""
@@ -127,6 +139,7 @@ class Process(asyncio.Protocol):
         with suppress(TimeoutError):
             await asyncio.wait_for(self._hung_up.wait(), LAST_WORDS_SECONDS)
         self._transport.abort()
+        self._express.close()
         self.sweep()
         self.ready_or_gone.set()
         return status
@@ -147,12 +160,18 @@ class Process(asyncio.Protocol):
 
     def hand(self, jobs: Sequence[Job]) -> None:
         lanes = self.free_lanes
-        self._hand(jobs[:lanes], LANE_PATIENCE)
-        self._hand(jobs[lanes:], QUEUE_PATIENCE)
+        if lanes:
+            self.send(self._assign(jobs[:lanes], LANE_PATIENCE))
+        if len(jobs) > lanes:
+            self.send(self._assign(jobs[lanes:], QUEUE_PATIENCE))
 
-    def _hand(self, jobs: Sequence[Job], patience: float) -> None:
-        if not jobs:
-            return
+    def hand_express(self, job: Job) -> None:
+        """Give an idle process one small job on a socket that a thread reads, saving a wake-up."""
+        work = self._assign([job], LANE_PATIENCE)
+        with suppress(OSError):  # The process is dead, and its end will return the job.
+            self._express.send(channel.frame(work))
+
+    def _assign(self, jobs: Sequence[Job], patience: float) -> channel.Work:
         now, states, held = monotonic(), self.board.states, self.held
         # A reply is small unless its one body is large.
         start_by = now + patience + len(jobs[0].body) / SLOWEST_COPY
@@ -161,7 +180,7 @@ class Process(asyncio.Protocol):
         for slot, job in zip(slots, jobs, strict=True):
             states[slot] = WAITING
             held[slot] = Holding(job, now, start_by, now)
-        self.send(channel.Work(start_by, slots, list(jobs)))
+        return channel.Work(start_by, slots, list(jobs))
 
     def running(self) -> dict[int, Holding]:
         return {slot: self.held[slot] for slot in self.board.slots_in(RUNNING) if slot in self.held}

@@ -60,6 +60,7 @@ class Supervisor:
         self._chores: set[asyncio.Task[None]] = set()
         self._fetching: asyncio.Task[None] | None = None
         self._is_paused = False
+        self._has_reserved = False
         self._signals = 0
         self._fatal: BaseException | None = None
 
@@ -181,7 +182,7 @@ class Supervisor:
                 self._busy.clear()
 
     async def _fetch(self) -> None:
-        trouble, has_reserved, has_backlog = Trouble("reserve jobs"), False, False
+        trouble, has_backlog = Trouble("reserve jobs"), False
         while True:
             lanes, room = await self._wait_for_room()
             # What a waiter is given later is not known to be quick, so it asks for no queue.
@@ -193,7 +194,7 @@ class Supervisor:
                     *self._tubes, count=count, timeout=0 if has_backlog else wait, worker=self._name
                 )
             except Error as error:
-                if not has_reserved and not isinstance(error, PASSING):
+                if not self._has_reserved and not isinstance(error, PASSING):
                     raise
                 trouble.note(error)
                 await asyncio.sleep(RETRY_PAUSE)
@@ -203,10 +204,11 @@ class Supervisor:
                 await self._dispatch(jobs)
             elif self._settings.burst and was_idle and not has_backlog:
                 self._stop("because no job is ready")
-            has_reserved, has_backlog = True, len(jobs) == count
+            self._has_reserved, has_backlog = True, len(jobs) == count
 
     async def _wait_for_room(self) -> tuple[int, int]:
         while True:
+            await self._ledger.wait_for_returns()
             self._suspects.advance()
             lanes, room = self._crew.demand()
             if room and self._ledger.unsettled < MAX_UNSETTLED:

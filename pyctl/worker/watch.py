@@ -55,12 +55,14 @@ class Watch:
             started = max(process.board.started[slot], holding.handed_at)
             timeout_at = started + process.board.timeouts[slot]
             holding.is_overdue = now > timeout_at
-            if holding.interrupted_at is None and (holding.is_overdue or holding.is_lost):
+            if not (holding.is_overdue or holding.is_lost):
+                continue
+            process.send(channel.Interrupt(slot, holding.start_by))
+            if holding.interrupted_at is None:
                 holding.interrupted_at = now
-                process.send(channel.Interrupt(slot, holding.job.id))
                 if holding.is_lost:
                     log.info("Cancelled, or its lease was lost", extra=about(holding.job))
-            elif holding.interrupted_at is not None and now > holding.interrupted_at + self._grace:
+            elif now > holding.interrupted_at + self._grace:
                 is_stuck = True
                 if holding.is_overdue:
                     process.kill()

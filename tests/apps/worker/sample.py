@@ -4,16 +4,19 @@ import asyncio
 import ctypes
 import json
 import logging
+import multiprocessing
 import os
 import signal
 import subprocess
 import time
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import pyctl
 
 app = pyctl.App(deadline=float(os.environ.get("SAMPLE_DEADLINE", 15)))
+context = ContextVar("context", default=None)
 time.sleep(float(os.environ.get("SAMPLE_LOAD_SECONDS", 0)))
 
 
@@ -150,6 +153,25 @@ def report_progress(key: str) -> None:
 @app.task(tube="raw", raw=True)
 def raw(body: bytes) -> None:
     note("start", body.hex() if len(body) < 1000 else len(body))
+
+
+@app.task(keep=60)
+def fork_and_terminate() -> int:
+    forks = multiprocessing.get_context("fork")
+    started = forks.Event()
+    child = forks.Process(target=lambda: (started.set(), time.sleep(60)))
+    child.start()
+    started.wait()
+    child.terminate()
+    child.join()
+    return child.exitcode
+
+
+@app.task(keep=60)
+def swap(value: str) -> str | None:
+    before = context.get()
+    context.set(value)
+    return before
 
 
 @app.task

@@ -42,6 +42,13 @@ def test_an_urgent_job_is_not_stuck_behind_a_prefetch(site):
     wait_until(lambda: count("reserved") == 1)
 
 
+def test_one_job_at_a_time_means_in_order_though_batches_vary(site):
+    keys = list(map(str, range(10_000)))
+    sample.quick.put_many(zip(keys))
+    assert site.start("--concurrency", 1, "--burst").wait() == 0
+    assert [step.key for step in site.steps("start")] == keys
+
+
 def test_jobs_spread_over_processes(site):
     site.start("--processes", 2)
 
@@ -65,7 +72,7 @@ def test_term_returns_the_rest_and_a_second_term_stops_now(site, queue):
     pid = site.wait_for("start", count=2).pid
     worker.process.terminate()
     worker.wait_for_log("Stopping")
-    wait_until(lambda: count("ready") == 200)
+    wait_until(lambda: count("reserved") == 2)
     assert worker.process.poll() is None
 
     worker.process.send_signal(signal.SIGINT)

@@ -184,3 +184,13 @@ def test_a_timeout_interrupts_a_task_and_spares_its_process(site, task):
 def test_a_task_can_put(site):
     sample.fan_out.put("inner")
     site.wait_for("start", "inner")
+
+
+def test_a_task_can_end_a_process_that_it_has_forked(site):
+    task = sample.fork_and_terminate
+    assert task.result(task.put(), timeout=10) == -15
+
+
+def test_context_variables_do_not_pass_from_job_to_job(site):
+    ids = sample.swap.put_many([("mine",)] * 50)
+    assert {sample.swap.result(id, timeout=10) for id in ids} == {None}
