@@ -7,8 +7,7 @@ from functools import partial
 import psutil
 
 import pyctl
-from tests.bench.peers import DRAMATIQ, ROOT, TASKIQ, Peer, installed, medians, python
-from tests.bench.puts import BULK_TARGET, SINGLE_TARGET, compare
+from tests.bench.peers import ROOT, TASKIQ, Peer, installed, medians, python
 from tests.bench.report import at_least, at_most, show
 from tests.support.servers import Server, wait_until
 
@@ -41,19 +40,6 @@ def drain(effort):
         verdict = (f"{ratio:.2f}x", at_least(ratio, DRAIN_TARGET)) if ratio else ("", "")
         rows.append((own.name, f"{rates[own.name]:,.0f}", *verdict))
     show("Draining empty tasks", ("", "Jobs/s", f"Beside {fastest}", "Target"), rows)
-
-
-def task_puts(effort):
-    peers, own = installed(effort), OURS[0]
-    names = [peer.name for peer in peers]
-    single = [peer for peer in peers if peer is DRAMATIQ] + [own]
-    rates = medians(effort, {p.name: partial(p.puts, effort.jobs(20_000)) for p in single})
-    compare("task.put", rates, names, DRAMATIQ.name, {own.name: SINGLE_TARGET})
-
-    measures = {peer.name: partial(peer.bulk_puts, effort.jobs(50_000)) for peer in peers}
-    rates = medians(effort, measures | {own.name: partial(own.bulk_puts, effort.jobs(500_000))})
-    fastest = max(names, key=rates.get, default=None)
-    compare("task.put_many", rates, names, fastest, {own.name: BULK_TARGET})
 
 
 def put_to_start(effort):
@@ -120,4 +106,4 @@ def _memory_after_each_step(own, step):
                 worker.kill()
 
 
-SECTIONS = (drain, task_puts, put_to_start, sleepers, worker_memory)
+SECTIONS = (drain, put_to_start, sleepers, worker_memory)
