@@ -1,6 +1,7 @@
 /* Loads the module and wires its parts together. */
 #include "main/commands.h"
 #include "main/handover.h"
+#include "main/history.h"
 #include "main/hunt.h"
 #include "main/library.h"
 #include "main/parked.h"
@@ -84,6 +85,7 @@ __attribute__((visibility("default"))) int RedisModule_OnLoad(RedisModuleCtx *ct
     parked_start();
     relay_start();
     query_start();
+    history_start();
     handover_start();
     shards_on_change(on_topology_change);
     recover_timers();

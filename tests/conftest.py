@@ -1,11 +1,11 @@
 import pytest
 
-from tests.support.servers import Server
+from tests.support.servers import NO_HISTORY, Server
 
 
 @pytest.fixture(scope="session")
 def shared_server():
-    with Server() as server:
+    with Server(*NO_HISTORY) as server:
         yield server
 
 

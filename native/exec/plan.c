@@ -11,9 +11,9 @@ enum { MOST_WORDS = 2048, MOST_BYTES = 1024 * 1024, LONGEST_CURSOR = 1024, MOST_
 
 #define MOST_ID ((UINT64_C(1) << 53) - 1)
 
-static const char *const readers[] = {"JOBS",      "FAILURES", "TUBES",      "WORKERS",
-                                      "SCHEDULES", "KEYS",     "STORAGE",    "KEY",
-                                      "CALL",      "SERVERS",  "EXECUTIONS", NULL};
+static const char *const readers[] = {"JOBS",       "FAILURES", "TUBES", "WORKERS", "SCHEDULES",
+                                      "KEYS",       "STORAGE",  "KEY",   "CALL",    "SERVERS",
+                                      "EXECUTIONS", "HISTORY",  NULL};
 
 typedef enum {
     MATCH,

@@ -25,6 +25,7 @@ typedef enum {
     READER_CALL,
     READER_SERVERS,
     READER_EXECUTIONS,
+    READER_HISTORY,
     READER_KINDS,
 } ReaderKind;
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/monotonic.h"
+#include "main/history.h"
 #include "main/membership.h"
 #include "main/text.h"
 
@@ -56,8 +57,11 @@ void introspect(RedisModuleCtx *ctx, const Execution *execution, Batches *out) {
     const Plan *plan = execution->pipeline->plan;
     if (plan->reader == READER_SERVERS) {
         put_server(ctx, plan->section, batches_end(out));
-        return;
+    } else if (plan->reader == READER_HISTORY) {
+        history_read(execution->advance.db, out);
+    } else {
+        for (const Execution *other = TAILQ_FIRST(&executions); other;
+             other = TAILQ_NEXT(other, link))
+            if (other != execution) put_execution(other, batches_end(out));
     }
-    for (const Execution *other = TAILQ_FIRST(&executions); other; other = TAILQ_NEXT(other, link))
-        if (other != execution) put_execution(other, batches_end(out));
 }

@@ -1,4 +1,4 @@
-/* The readers SERVERS and EXECUTIONS. */
+/* The readers SERVERS, EXECUTIONS and HISTORY. */
 #pragma once
 
 #include "main/execution.h"

@@ -256,6 +256,9 @@ static const char *missing_right(RedisModuleUser *user, const Plan *plan) {
     bool reads_storage = plan->reader == READER_STORAGE || plan->reader == READER_KEY;
     if (reads_storage && !access_permits(user, all_jobs, 2))
         return "NOPERM the module's own keys need " COMMAND_PREFIX "JOBS on all tubes";
+    Bytes all_tubes[] = {word_of(COMMAND_PREFIX "STATSTUBE"), {spaces, sizeof spaces}};
+    if (plan->reader == READER_HISTORY && !access_permits(user, all_tubes, 2))
+        return "NOPERM the history needs " COMMAND_PREFIX "STATSTUBE on all tubes";
     if (plan->reader == READER_SERVERS && !access_permits(user, (Bytes[]){word_of("INFO")}, 1))
         return "NOPERM the reader SERVERS needs INFO";
     if (plan->reader == READER_EXECUTIONS &&

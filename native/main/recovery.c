@@ -1,5 +1,6 @@
 #include "main/recovery.h"
 
+#include "main/history.h"
 #include "main/library.h"
 #include "main/server.h"
 #include "main/survey.h"
@@ -14,10 +15,10 @@ static Task task = {.run = begin, .writes = true};
 static Task reading;
 static Survey survey;
 static SlotSet known, sought, failed;
-static bool active, again, forget;
+static bool active, again, forget, incomplete;
 
 static void end_pass(void) {
-    bool incomplete = false;
+    incomplete = false;
     for (size_t i = 0; i < sizeof known.bits; i++) {
         known.bits[i] |= sought.bits[i] & ~failed.bits[i];
         incomplete |= failed.bits[i] != 0;
@@ -40,6 +41,7 @@ static bool set_timers(RedisModuleCtx *ctx, Bytes names) {
     string_free(joined);
     if (!reply) return false;
     Reader times = {.rest = bytes_of_reply(reply)};
+    history_note_tube(reading.db, wire_get_string(&(Reader){.rest = names}));
     for (reader.rest = names; reader.rest.length > 0;)
         tubes_wake_by(reading.db, wire_get_string(&reader), wire_get_uint(&times, 7));
     RedisModule_FreeCallReply(reply);
@@ -102,4 +104,8 @@ void recover_timers_of_new_slots(void) {
 void recover_timers(void) {
     forget = true;
     recover_timers_of_new_slots();
+}
+
+bool recovery_is_pending(void) {
+    return active || again || incomplete;
 }

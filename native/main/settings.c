@@ -10,6 +10,7 @@
 enum { LARGEST_BODY_LIMIT = 256 * 1024 * 1024, DEFAULT_SHARD_TIMEOUT = 2000 };
 enum { DEFAULT_THREADS = 2, MOST_THREADS = 64, DEFAULT_IDLE_TIMEOUT = 5000 };
 enum { DEFAULT_QUERY_MEMORY = 128 * 1024 * 1024, LEAST_QUERY_MEMORY = 1024 * 1024 };
+enum { DEFAULT_HISTORY_INTERVAL = 15 };
 
 Settings settings;
 static RedisModuleString *packed;
@@ -69,6 +70,8 @@ int settings_register(RedisModuleCtx *ctx) {
          10, 3600000, 0},
         {"query-max-memory", &settings.query_max_memory, DEFAULT_QUERY_MEMORY, LEAST_QUERY_MEMORY,
          INT64_C(1) << 35, REDISMODULE_CONFIG_MEMORY},
+        {"history-interval", &settings.history_interval_seconds, DEFAULT_HISTORY_INTERVAL, 1,
+         SPEC_MAX_SECONDS, 0},
     };
     settings_new_run();
     for (size_t i = 0; i < sizeof table / sizeof *table; i++)

@@ -12,6 +12,7 @@ typedef struct {
     long long query_threads;
     long long query_idle_timeout_milliseconds;
     long long query_max_memory;
+    long long history_interval_seconds;
     /* Changes whenever this server may have lost writes: at each start and change of role. */
     char run[RUN_LENGTH];
 } Settings;

@@ -144,7 +144,7 @@ static bool offer(Source *source, Bytes name) {
         [READER_SCHEDULES] = COMMAND_PREFIX "LISTSCHEDULES",
         [READER_KEYS] = "GET",
     };
-    const char *gate = gates[source->plan->reader];
+    const char *gate = !source->user ? NULL : gates[source->plan->reader];
     bool is_wanted = matches(source, name) &&
                      (!gate || access_permits(source->user, (Bytes[]){word_of(gate), name}, 2)) &&
                      !(scans_keys(source->plan) && is_repeat(source, name));

@@ -14,7 +14,7 @@ int source_only_slot(const Plan *plan);
 /* Whether it reads tubes, workers or keys, as opposed to giving a record or two for the server. */
 bool source_is_stored(const Plan *plan);
 
-/* Borrows the plan and the user. */
+/* Borrows the plan and the user, who is NULL for the module itself. */
 Source *source_open(const Plan *plan, RedisModuleUser *user, const SlotSet *slots, uint64_t seed);
 /* Reads for up to about a millisecond; only from the pump. Returns an error reply for free(), or
  * NULL. */

@@ -6,6 +6,7 @@
 #include "base/slot.h"
 #include "generated.h"
 #include "main/cargo.h"
+#include "main/history.h"
 #include "main/library.h"
 #include "main/parked.h"
 #include "main/server.h"
@@ -16,7 +17,7 @@
 #define NEVER (UINT64_C(1) << 53)
 
 enum { RETRY_MILLISECONDS = 100, OFFER_MILLISECONDS = 2000, LEASE_TIME_DIGITS = 13 };
-enum { ERRAND_SETTLE = 's' };
+enum { ERRAND_SETTLE = 's', ERRAND_NEW_TUBE = 'n' };
 
 static RedisModuleDict *tracked;
 static uint64_t offer_era = 1;
@@ -170,10 +171,13 @@ static RedisModuleString *describe(const Call *calls, size_t count, size_t waite
     return string_of(buffer_bytes(&buffer));
 }
 
-static void run_errands(RedisModuleCtx *ctx, const Call *call, Bytes errands) {
+static void run_errands(RedisModuleCtx *ctx, Bytes tube, const Call *call, Bytes errands) {
     for (Reader reader = {.rest = errands}; reader.rest.length > 0 && !reader.failed;) {
-        if (wire_get_uint(&reader, 1) == ERRAND_SETTLE)
+        uint64_t kind = wire_get_uint(&reader, 1);
+        if (kind == ERRAND_SETTLE)
             parked_wake(wire_get_uint(&reader, 7));
+        else if (kind == ERRAND_NEW_TUBE)
+            history_note_tube(RedisModule_GetSelectedDb(ctx), tube);
         else
             cargo_deliver(ctx, call, &reader);
     }
@@ -206,7 +210,7 @@ Answer tubes_call(RedisModuleCtx *ctx, RedisModuleString *name, const Call *call
     Answer answer = {.reply = reply, .ctx = ctx, .script.rest = bytes_of_reply(last)};
     uint64_t due = wire_get_uint(&answer.script, 7);
     bool has_work = wire_get_uint(&answer.script, 1);
-    run_errands(ctx, calls, wire_get_string(&answer.script));
+    run_errands(ctx, bytes_of(name), calls, wire_get_string(&answer.script));
     if (!tube && due < NEVER) tube = tubes_get(db, bytes_of(name));
     if (tube) note_state(tube, due, has_work);
     return answer;

@@ -1,14 +1,17 @@
 /* The commands that start a query: QUERY, CALL, and the views, which are stock queries. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "main/commands.h"
 #include "main/query.h"
+#include "main/shards.h"
 #include "main/text.h"
 
 enum { MOST_ARGS = 8, MOST_QUERY_BYTES = 1024 * 1024 };
 
 /* A pipeline is clauses between semicolons. `$NAME` stands for the command's argument of that name,
- * and `$NAME=x` has a default. A clause is left out if one of its arguments is not given. */
+ * and `$NAME=x` has a default. A clause is left out if one of its arguments is not given. `#` is
+ * the number of shards. */
 static const struct {
     const char *name;
     const char *pipeline;
@@ -37,6 +40,9 @@ static const struct {
      {SHAPE_SINGLE, "NOTFOUND the module has no such key"}},
     {"SERVERS", "SERVERS;$LOCAL;SECTION $SECTION;SORT shard", {SHAPE_LIST, NULL}},
     {"EXECUTIONS", "EXECUTIONS SORT id,shard", {SHAPE_LIST, NULL}},
+    {"HISTORY",
+     "HISTORY GROUP time " SPEC_SUM_OF_COUNTERS " COUNT AS shards FILTER shards EQ # SORT time",
+     {SHAPE_LIST, NULL}},
 };
 
 typedef struct {
@@ -110,7 +116,10 @@ static void put_clause(Buffer *words, Bytes clause, const Given *given) {
     size_t before = words->length;
     for (bool is_first = true; clause.length > 0; is_first = false) {
         Bytes word = word_cut(&clause, ' ');
-        if (word.data[0] == '$') {
+        char shards[24];
+        if (word.data[0] == '#') {
+            word = (Bytes){shards, snprintf(shards, sizeof shards, "%zu", shards_count())};
+        } else if (word.data[0] == '$') {
             Bytes fallback = {word.data + 1, word.length - 1};
             int index = arg_named(given->command, word_cut(&fallback, '='));
             word = given->values[index].data || !fallback.length ? given->values[index] : fallback;

@@ -147,6 +147,10 @@ function reply.settle(id)
   ask(pack(">c1I7", "s", id))
 end
 
+function reply.announce_tube()
+  ask("n")
+end
+
 -- Has the word at this place in the call written to a hash.
 function reply.deliver(key, field, place)
   ask(pack(">c1I4c0I4c0I4", "d", #key, key, #field, field, place))

@@ -134,6 +134,7 @@ function tubes.save(tube, before, always)
   end
   if not before then
     call("ZADD", keys.registry(keys.slot(tube.name)), "0", tube.name)
+    reply.announce_tube()
   end
   if tube.rare then
     tube.rest, tube.rare = cmsgpack.pack(setmetatable(tube.rare, nil)), false

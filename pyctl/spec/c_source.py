@@ -38,6 +38,8 @@ def header(name: ModuleName) -> str:
         "MODULE_NAME": name.lower,
         "COMMAND_PREFIX": name.command(""),
         "MODULE_VERSION": major * 10000 + minor * 100 + patch,
+        "SPEC_COUNTERS": ",".join(TUBE_COUNTERS),
+        "SPEC_COUNTER_COUNT": len(TUBE_COUNTERS),
         "SPEC_SUM_OF_COUNTERS": " ".join(f"SUM {name} AS {name}" for name in TUBE_COUNTERS),
         **{f"SPEC_{key}": value for key, value in limits.as_dict().items()},
     }

@@ -30,6 +30,8 @@ FAULT_MARKS = ("BUG REPORT START", "Sanitizer:", "runtime error:")
 
 _scratch = tempfile.TemporaryDirectory(prefix="pyctl-modules-")
 _ports = random.SystemRandom()
+# For servers whose calls to Lua are counted.
+NO_HISTORY = "--mymod.history-interval", 2**32 - 1
 
 
 @functools.cache

@@ -38,6 +38,7 @@ VIEW_COMMANDS = (
         "Fetches each primary's INFO.",
         "Maps of `shard`, `address` and `info`",
     ),
+    _view("HISTORY", (), "Gives the totals of the last hour.", "A map for each time, oldest first"),
     _view("EXECUTIONS", (), "Lists the running queries.", "A map for each query and shard"),
     Command(
         "QUERY",

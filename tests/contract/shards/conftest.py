@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.jobs import info
-from tests.support.servers import wait_until
+from tests.support.servers import NO_HISTORY, wait_until
 
 
 def settled(cluster):
@@ -13,7 +13,7 @@ def settled(cluster):
 
 @pytest.fixture(scope="module")
 def shared_cluster():
-    with Cluster("--cluster-node-timeout", 60000) as cluster:
+    with Cluster("--cluster-node-timeout", 60000, *NO_HISTORY) as cluster:
         yield settled(cluster)
 
 
