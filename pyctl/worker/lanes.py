@@ -38,7 +38,7 @@ class Lanes:
         self._board = board
         self._send = send
         self._timeout = settings.timeout or math.inf
-        self._concurrency = self._free = settings.concurrency
+        self._most_threads = self._free = settings.concurrency
         self._loop = asyncio.get_running_loop()
         self._context = copy_context()
         self._is_verbose = log.isEnabledFor(logging.DEBUG)
@@ -116,10 +116,18 @@ class Lanes:
             runner = self._loop.create_task(self._run_async(item), context=self._context.copy())
             self._runners[item[:2]] = runner
             return
-        if self._threads < self._concurrency:
-            self._threads += 1
-            threading.Thread(target=self._serve, name=f"pyctl-{self._threads}", daemon=True).start()
+        if self._threads < self._most_threads:
+            self._add_thread()
         self._for_threads.put(item)
+
+    def _add_thread(self) -> None:
+        name = f"pyctl-{self._threads + 1}"
+        try:
+            threading.Thread(target=self._serve, name=name, daemon=True).start()
+            self._threads += 1
+        except RuntimeError as error:
+            log.warning("Going on with %d threads: %s", self._threads, error)
+            self._most_threads = max(self._threads, 1)
 
     def _serve(self) -> None:
         while True:
