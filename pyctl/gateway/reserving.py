@@ -8,7 +8,6 @@ from typing import Protocol, TypeAlias
 
 from pyctl.core.errors import Error
 from pyctl.core.models import Job
-from pyctl.core.session import LONGEST_BLOCK
 from pyctl.gateway.backend import Backend, Batcher
 from pyctl.gateway.presence import Tally
 from pyctl.spec.limits import MAX_BATCH
@@ -100,7 +99,7 @@ class Reserver:
     async def _serve(self, tubes: Watched, line: _Line) -> None:
         while line.waiters:
             until, _ = next(reversed(line.waiters.values()))
-            timeout = min(max(until - time.monotonic(), 0.001), LONGEST_BLOCK)
+            timeout = max(until - time.monotonic(), 0.001)
             try:
                 jobs = await self._reserve(tubes, line.waiters, timeout)
             except Error as error:
