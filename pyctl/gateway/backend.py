@@ -14,6 +14,7 @@ K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
 QUIET_SECONDS = 5
+MOST_TURNS = 8
 
 
 class Backend:
@@ -23,6 +24,8 @@ class Backend:
         """The name under which this gateway holds jobs."""
         self.loop = asyncio.get_running_loop()
         self.tasks: set[asyncio.Task[None]] = set()
+        self.batched = 0
+        """How many requests have joined any batch."""
         self._log = log
         self._quiet_until = 0.0
 
@@ -51,7 +54,10 @@ class Backend:
 
 
 class Batcher(Generic[K, T]):
-    """Gathers what the connections ask for under one key in one turn of the event loop."""
+    """Gathers what the connections ask for under one key, until requests stop coming.
+
+    A call to the queue costs as much as ten requests, so a busy gateway is faster for the wait.
+    """
 
     def __init__(
         self, backend: Backend, serve: Callable[[K, list[T]], Coroutine[Any, Any, None]]
@@ -60,6 +66,7 @@ class Batcher(Generic[K, T]):
         self._open: dict[K, list[T]] = {}
 
     def add(self, key: K, item: T) -> None:
+        self._backend.batched += 1
         batch = self._open.get(key)
         if batch is None:
             self._open[key] = [item]
@@ -68,4 +75,9 @@ class Batcher(Generic[K, T]):
             batch.append(item)
 
     async def _flush(self, key: K) -> None:
+        for _ in range(MOST_TURNS):
+            before = self._backend.batched
+            await asyncio.sleep(0)
+            if self._backend.batched == before:
+                break
         await self._serve(key, self._open.pop(key))

@@ -24,7 +24,7 @@ _NOBODY = 0, 0, 0
 class _Report:
     counts: tuple[int, int, int] = _NOBODY
     sent_at: float = -RENEW_SECONDS
-    under_way: asyncio.Task[None] | None = None
+    under_way: asyncio.Future[None] | None = None
 
 
 class Tally(Counter[str]):
@@ -90,18 +90,18 @@ class Presence:
         report = self._reports.get(tube) or self._reports.setdefault(tube, _Report())
         is_stale = now >= report.sent_at + RENEW_SECONDS or report.counts != self._counts(tube)
         if is_stale and not report.under_way:
-            report.sent_at, report.under_way = now, self._backend.spawn(self._attend(tube, report))
+            report.sent_at = now
+            report.under_way = self._backend.client.submit(self._attend(tube, report))
         return report
 
-    async def _attend(self, tube: str, report: _Report) -> None:
-        client = self._backend.client
+    def _attend(self, tube: str, report: _Report) -> plans.Plan[None]:
         using, watching, waiting = counts = self._counts(tube)
         try:
-            schedules = await client.attend(
+            schedules = yield from plans.attend(
                 tube, self._backend.worker, using=using, watching=watching, waiting=waiting
             )
             if schedules:
-                await client.top_up(*schedules)
+                yield from plans.top_up(*schedules)
         except Error as error:
             # Every connection starts on `default`, whether or not it is this user's to touch.
             if tube != DEFAULT_TUBE or not isinstance(error, AccessError):
