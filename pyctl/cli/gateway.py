@@ -100,6 +100,7 @@ def import_beanstalkd(
     """
     from pyctl import Client
     from pyctl.core.session import MAX_DEADLINE
+    from pyctl.importer.durability import unprotected_primaries
     from pyctl.importer.mover import Mover
     from pyctl.importer.source import Source
 
@@ -108,6 +109,8 @@ def import_beanstalkd(
         Client(url, name.upper, deadline=MAX_DEADLINE) as client,
     ):
         mover = Mover(beanstalkd, client)
+        for address in unprotected_primaries(client):
+            output.complain(f"{address} has no AOF and no replica: a crash there would lose jobs.")
         if dry_run:
             found = mover.count()
             left = Counter({queue: n for queue, n in found.items() if queue[1] == "reserved"})

@@ -98,11 +98,11 @@ class Actions:
         yield from _surely(lambda: plans.bury(claim, priority=priority))
         return replies.BURIED
 
-    def reserve_job(self, tube: str, id: int) -> Plan[Job]:
-        try:
+    def reserve_job(self, tube: str, id: int) -> Plan[Job | None]:
+        """Return None if a policy forbids it, or if the job is held under a lease that was lost."""
+        with suppress(FullError, UnknownOutcomeError):
             return (yield from plans.reserve_job(tube, id, worker=self._worker))
-        except UnknownOutcomeError:
-            return (yield from plans.reserve_job(tube, id, worker=self._worker))
+        return None
 
     def kick(self, tube: str, bound: int) -> Plan[bytes]:
         count = 0

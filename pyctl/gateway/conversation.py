@@ -166,6 +166,8 @@ class Conversation:
             if not self._presence.is_known(tube):
                 await self._presence.report([tube])
             job = await backend.client.run(self._actions.reserve_job(tube, id))
+            if not job:
+                return replies.NOT_FOUND
             if self._is_closed:
                 await self._service.abandon([Claim(tube, id, job.lease)])
                 return b""

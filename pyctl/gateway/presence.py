@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from pyctl import plans
-from pyctl.core.errors import AccessError, Error
+from pyctl.core.errors import Error, is_forbidden
 from pyctl.gateway.backend import Backend
 from pyctl.spec.limits import DEFAULT_WORKER_TTL
 
@@ -18,6 +18,11 @@ RENEW_SECONDS = DEFAULT_WORKER_TTL / 3
 PATIENCE_SECONDS = 1
 
 _NOBODY = 0, 0, 0
+
+
+def is_foreign_default(tube: str, error: Error) -> bool:
+    """Every connection starts on `default`, whether or not the gateway's user may touch it."""
+    return tube == DEFAULT_TUBE and is_forbidden(error)
 
 
 @dataclass(slots=True)
@@ -103,8 +108,7 @@ class Presence:
             if schedules:
                 yield from plans.top_up(*schedules)
         except Error as error:
-            # Every connection starts on `default`, whether or not it is this user's to touch.
-            if tube != DEFAULT_TUBE or not isinstance(error, AccessError):
+            if not is_foreign_default(tube, error):
                 self._backend.warn(f"Cannot attend {tube}: {error}")
         finally:
             report.counts, report.under_way = counts, None

@@ -45,9 +45,12 @@ async def serve(
 
 
 async def _check_queue(client: AsyncClient, max_body: int) -> None:
-    # One shard's figures, so that a gateway can start while another shard is down.
-    limit = stats(await client.command("STATS", None, "LOCAL"))["max-job-size"]
-    if isinstance(limit, int) and max_body > limit:
+    # Each shard is asked for itself, so that a gateway can start while one is down.
+    answers = list((await client.command_on(await client.primaries(), "STATS", "LOCAL")).values())
+    limits = [int(stats(a)["max-job-size"] or 0) for a in answers if not isinstance(a, Error)]
+    if not limits:
+        raise answers[0]
+    if max_body > (limit := min(limits)):
         raise Error(
             f"The queue takes bodies of up to {limit} bytes: lower -z, or raise "
             f"{client.name.lower}.max-body-size."

@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pyctl import plans
-from pyctl.core.errors import AccessError, NotFoundError
+from pyctl.core.errors import Error, NotFoundError
 from pyctl.core.models import Stats
 from pyctl.gateway import replies
 from pyctl.gateway.actions import all_of
 from pyctl.gateway.backend import Backend
 from pyctl.gateway.directory import Directory
-from pyctl.gateway.presence import DEFAULT_TUBE, Presence
+from pyctl.gateway.presence import DEFAULT_TUBE, Presence, is_foreign_default
 from pyctl.spec.limits import VERSION
 
 PROTOCOL_VERSION = "1.12"
@@ -79,7 +79,9 @@ class Statistics:
         is_ours = self._presence.refers_to(tube)
         try:
             stats = yield from plans.stats_tube(tube)
-        except (NotFoundError, AccessError):
+        except Error as error:
+            if not (isinstance(error, NotFoundError) or is_foreign_default(tube, error)):
+                raise
             return dict.fromkeys(_TUBE_KEYS, 0) | {"name": tube} if is_ours else None
         signs = *_JOB_COUNTS, "current-using", "current-watching"
         return stats if is_ours or any(stats[key] for key in signs) else None

@@ -41,7 +41,7 @@ class Mover:
         # Job ids start again in a new process, but this differs.
         self._instance = stats["id"]
         # A queue that is out of reach should fail a dry run too.
-        client.command("STATS", None, "LOCAL")
+        client.stats()
 
     def count(self) -> Counter[Queue]:
         """Count the jobs that beanstalkd has now."""

@@ -1,12 +1,13 @@
 """Gateways and servers that die."""
 
+import random
 import select
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from tests.support.beanstalkd import Gateway
+from tests.support.beanstalkd import Gateway, Talk
 from tests.support.cluster import Cluster
 from tests.support.jobs import as_map
 from tests.support.servers import wait_until
@@ -29,7 +30,7 @@ def test_a_killed_gateways_jobs_return_and_a_live_ones_stay(server, gateway):
 def test_a_failover_is_a_pause():
     with (
         Cluster("--cluster-node-timeout", 1000, replicas=1) as cluster,
-        Gateway(cluster.primaries[0].url) as gateway,
+        Gateway(cluster.replicas[1].url) as gateway,
         ThreadPoolExecutor(3) as pool,
     ):
         victim, stop, rounds = cluster.primaries[0], threading.Event(), [0]
@@ -62,6 +63,41 @@ def test_a_failover_is_a_pause():
         assert peek.result() == (unseen, b"x") and tube in tubes.result()
         assert holder.stats("stats-tube", tube)["current-jobs-delayed"] == len(puts.result()) + 1
         assert gateway.talk().only(idle).put() == waiter.job()[0]
+
+
+def test_consumers_that_come_and_go_while_tubes_move_between_shards():
+    with (
+        Cluster() as cluster,
+        Gateway(cluster.primaries[0].url) as gateway,
+        ThreadPoolExecutor(6) as pool,
+    ):
+        tubes = [cluster.tube_on(node) for node in cluster.primaries]
+        stop, done, put = threading.Event(), [], []
+
+        def consume(rng):
+            while not stop.is_set():
+                with Talk(gateway.port) as talk:
+                    for tube in rng.sample(tubes, rng.randint(1, 3)):
+                        talk("watch", tube)
+                    while rng.random() < 0.9 and (job := talk.job("reserve-with-timeout 0")):
+                        assert talk("delete", job[0]) == "DELETED"
+                        done.append(job[0])
+                    talk.say("reserve")
+                    select.select([talk.socket], [], [], rng.choice([0, 0.01]))
+
+        consumers = [pool.submit(consume, random.Random(seed)) for seed in range(6)]
+        producer = gateway.talk()
+        try:
+            for n in range(180):
+                producer("use", tubes[n % 3])
+                put.append(producer.put())
+                if n % 60 == 30:
+                    cluster.move(tubes[0], cluster.primaries[(n // 60 + 1) % 3])
+            wait_until(lambda: len(done) >= len(put) or any(c.done() for c in consumers))
+        finally:
+            stop.set()
+        assert [consumer.result() for consumer in consumers] == [None] * 6
+        assert sorted(done) == sorted(put)
 
 
 class Cutter:

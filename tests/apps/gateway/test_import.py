@@ -126,7 +126,7 @@ def test_a_dry_run_and_then_the_move(server, beanstalkd):
     assert json.loads(run(beanstalkd.port, server.url, "--dry-run", "--json").stdout) == expected
     assert server("TUBES") == []
     result = run(beanstalkd.port, server.url)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0 and "no AOF and no replica" in result.stderr
     header, *rows, total = map(str.split, result.stdout.splitlines())
     assert rows == [[str(row[key]) for key in header] for row in expected]
     assert sum(map(int, total[2:])) == len(originals)
@@ -221,8 +221,10 @@ def test_a_job_taken_while_it_is_copied_is_not_copied_again(server, beanstalkd):
 
     assert move(beanstalkd, server, Overtaken).contested == 1
     consumer.hang_up()
-    move(beanstalkd, server)
-    assert server("DROP", "default") == 1
+    with pyctl.Client(server.url) as queue:
+        queue.ack(queue.reserve("default"))
+    assert move(beanstalkd, server).moved.total() == 1
+    assert server("DROP", "default") == 0
 
 
 def test_another_beanstalkd_with_the_same_ids_is_not_taken_for_a_repeat(server):
@@ -264,7 +266,8 @@ def test_failures_name_their_cause_and_lose_nothing(server, beanstalkd, gateway)
     )
     for port, url, cause in cases:
         result = run(port, url)
-        assert result.returncode == 1 and result.stderr.count("\n") == 1 and cause in result.stderr
+        (complaint,) = (line for line in result.stderr.splitlines() if "no AOF" not in line)
+        assert result.returncode == 1 and cause in complaint
     assert [bool(talk.job("peek", id_)) for id_ in ids] == [False, False, True]
 
 
