@@ -180,7 +180,11 @@ def test_waiting_deadlines_and_timeouts(servers):
     assert both.ask(0, b"reserve-with-timeout 0\r\n") == b"DEADLINE_SOON\r\n"
     assert both.ask(0, b"put 0 0 9 1\r\ny\r\n", reserve).startswith(b"RESERVED")
     assert both.expect(2, b"watch", b"ignore", reserve) == b"TIMED_OUT\r\n"
-    assert both.ask(1, reserve).startswith(b"RESERVED #0")
+    both.send(1, reserve)
+    # beanstalkd can miss a deadline that it wakes for to the microsecond, until the holder speaks.
+    theirs = both.sides[0]
+    wait_until(lambda: theirs.talks[0].stats("stats-job", int(theirs.ids[0]))["timeouts"])
+    assert both.expect(1, reserve).startswith(b"RESERVED #0")
     both.ask(0, b"touch #0\r\n", b"delete #0\r\n", b"stats-job #0\r\n", tube)
 
     both.ask(1, b"delete #0\r\n")

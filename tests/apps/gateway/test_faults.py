@@ -61,7 +61,8 @@ def test_a_failover_is_a_pause():
         finally:
             stop.set()
         assert peek.result() == (unseen, b"x") and tube in tubes.result()
-        assert holder.stats("stats-tube", tube)["current-jobs-delayed"] == len(puts.result()) + 1
+        delayed = len(puts.result()) + 1
+        assert holder.stats("stats-tube", tube)["current-jobs-delayed"] == delayed
         assert gateway.talk().only(idle).put() == waiter.job()[0]
 
 
