@@ -5,6 +5,9 @@ from pyctl.core.codec import Word, pack_words, seconds
 from pyctl.core.tokens import SpentTokens, new_token
 from pyctl.spec.name import ModuleName
 
+# These are confirmed as puts are. Their options follow this many arguments.
+_DIRECT_AFTER = {"SCHEDULE": 2, "RUNSCHEDULE": 1}
+
 
 class Encoder:
     def __init__(self, name: ModuleName, direct: bool) -> None:
@@ -13,8 +16,10 @@ class Encoder:
         self._direct: tuple[Word, ...] = ("DIRECT",) if direct else ()
 
     def plain(self, call: Call, wait: float = 0) -> bytes:
-        tubes = call.tubes
-        words = (self._prefix + call.verb, *tubes[:1], *call.args, *call.items)
+        tubes, args = call.tubes, call.args
+        if place := _DIRECT_AFTER.get(call.verb):
+            args = (*args[:place], *self._direct, *args[place:])
+        words = (self._prefix + call.verb, *tubes[:1], *args, *call.items)
         if wait:
             words += ("TIMEOUT", seconds(wait))
         if len(tubes) > 1:

@@ -46,6 +46,7 @@ function planning.schedule(tube, args, first, last, command)
   end
   local times = read_times(args, options.TIMES or last + 1, last)
   store.check_server(#body)
+  produce.check_direct(options)
   schedules.define(tube, {
     name = name,
     body = body,
@@ -73,11 +74,11 @@ function planning.unschedule(tube, args, first)
 end
 
 function planning.runschedule(tube, args, first, last, command)
-  local token = arguments.options(command, args, first + 1, last).TOKEN
+  local given = arguments.options(command, args, first + 1, last)
   local schedule = schedules.load(tube, read_name(args[first]))
     or reply.refuse("NOTFOUND no schedule " .. reply.quote(args[first]) .. " in this tube")
   local options, total = terms_of(schedule.terms), tube.total
-  options.TOKEN = token
+  options.TOKEN, options.DIRECT = given.TOKEN, given.DIRECT
   local id = produce.once(tube, options, { schedule.body }, 1, 1)
   if tube.total > total then
     schedules.note_run(schedule, id)

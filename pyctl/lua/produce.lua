@@ -15,7 +15,7 @@ local HISTORY =
 
 local produce = {}
 
-local function check_direct(options)
+function produce.check_direct(options)
   if options.DIRECT and context.forwarded then
     reply.refuse("TRYAGAIN a DIRECT put must go to the tube's owner, which INFOCLUSTER names")
   end
@@ -27,7 +27,7 @@ end
 
 -- Puts unless TOKEN or UNIQUE says it was done. Returns the first id, and 1 if the key was held.
 function produce.once(tube, options, bodies, first, final)
-  check_direct(options)
+  produce.check_direct(options)
   local token, key = options.TOKEN, options.UNIQUE and UNIQUE .. options.UNIQUE
   local count, id, duplicate = final - first + 1
   local outcome = token and repeats.recall(tube, token)
@@ -115,7 +115,7 @@ end
 
 function produce.restore(tube, args, first, final, command)
   local options = arguments.options(command, args, first + 1, final)
-  check_direct(options)
+  produce.check_direct(options)
   local origin = options.ORIGIN and ORIGIN .. options.ORIGIN
   local key = options.UNIQUE and UNIQUE .. options.UNIQUE
   local existing = origin and repeats.holder(tube, origin) or key and repeats.holder(tube, key)

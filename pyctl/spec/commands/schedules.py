@@ -1,6 +1,7 @@
 """Named schedules, which put a job at each tick."""
 
 from pyctl.spec.commands.syntax import (
+    DIRECT,
     TERMS,
     TOKEN,
     TUBE,
@@ -26,6 +27,7 @@ SCHEDULE_COMMANDS = (
             flag("OVERLAP"),
             option("SOURCE", "text", "label"),
             *TERMS,
+            DIRECT,
             Arg("time", "seconds", "TIMES", optional=True, multiple=True),
         ),
         Access.ADD,
@@ -48,7 +50,7 @@ SCHEDULE_COMMANDS = (
     ),
     Command(
         "RUNSCHEDULE",
-        (TUBE, NAME, TOKEN),
+        (TUBE, NAME, TOKEN, DIRECT),
         Access.ADD,
         "Puts a schedule's job now, without moving its next tick.",
         "The id",

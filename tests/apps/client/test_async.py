@@ -197,10 +197,10 @@ async def test_a_cancelled_reserve_of_many_batches_gives_all_back(runner, server
 async def test_cancelled_waits_leave_the_server(runner, server, monkeypatch):
     monkeypatch.setattr(session, "LONGEST_BLOCK", 600)
     async with pyctl.AsyncClient(server.url) as queue:
-        job_id = await queue.put("r", b"")
+        job_id = await queue.put("r", b"", keep=60)
         reserves = [queue.reserve("t", timeout=None), queue.reserve("u", "v", timeout=None)]
         waits = outcomes([queue.result("r", job_id, timeout=None), *reserves])
-        await until(lambda: blocked(server) >= 2)
+        await until(lambda: blocked(server) == 3)
         waits.cancel()
         await until(lambda: blocked(server) == 0)
         with pytest.raises(asyncio.CancelledError):

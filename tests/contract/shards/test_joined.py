@@ -59,6 +59,13 @@ def test_a_large_body_is_logged_in_one_transaction_with_its_job():
         assert [b("PEEK", THERE, job_id)[1] for job_id in ids] == [body, body]
 
 
+def test_a_direct_schedule_is_not_forwarded(members):
+    a, _ = members
+    a("SCHEDULE", THERE, "s", "x", "EVERY", 100)
+    assert refusal(a, "SCHEDULE", THERE, "s", "x", "EVERY", 9, "DIRECT").startswith("TRYAGAIN")
+    assert refusal(a, "RUNSCHEDULE", THERE, "s", "DIRECT").startswith("TRYAGAIN")
+
+
 def test_a_waiter_on_one_member_is_served_by_the_other(members):
     a, b = members
     wire = waiter(a, THERE, seen=(b, THERE))
