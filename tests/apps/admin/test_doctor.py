@@ -1,0 +1,62 @@
+from pyctl.admin import Admin
+from pyctl.admin.doctor import CHECKS
+from tests.apps.admin.support import bury
+from tests.apps.client.support import replica_of
+from tests.support.servers import Server, wait_until
+
+DURABLE = ("--appendonly", "yes")
+
+
+def faults(admin, check):
+    findings = admin.doctor()
+    assert all((found.level == "ok") == (found.remedy is None) for found in findings)
+    return [found for found in findings if found.check == check and found.level != "ok"]
+
+
+def test_a_sound_server_passes_until_its_settings_are_spoilt():
+    with Server(*DURABLE) as server, replica_of(server, *DURABLE):
+        admin = Admin(server.url)
+        wait_until(lambda: [found[:2] for found in admin.doctor()] == [(c, "ok") for c in CHECKS])
+        for setting, value, check, level, text in (
+            ("appendfsync", "no", "persistence", "warning", "appendfsync"),
+            ("appendonly", "no", "persistence", "problem", "every job"),
+            ("save", "3600 1", "persistence", "warning", "snapshot"),
+            ("maxmemory-policy", "allkeys-lru", "eviction", "problem", "allkeys-lru"),
+            ("maxmemory", "1", "memory", "problem", "refused"),
+        ):
+            server.redis.config_set(setting, value)
+            (found,) = faults(admin, check)
+            assert found.level == level and text in found.message
+            assert found.subjects == (f"127.0.0.1:{server.port}",)
+
+
+def test_one_finding_names_every_server_that_it_is_true_of(cluster, admin):
+    (found,) = faults(admin, "replicas")
+    assert set(found.subjects) == {f"127.0.0.1:{node.port}" for node in cluster.nodes}
+    assert faults(admin, "links") == faults(admin, "versions") == []
+
+
+def test_a_replica_without_the_module_is_a_problem():
+    with Server() as server, Server("--replicaof", "127.0.0.1", server.port, modules=()) as bare:
+        (found,) = wait_until(lambda: faults(Admin(server.url), "versions"))
+        assert found.subjects == (f"127.0.0.1:{bare.port}",) and "--loadmodule" in found.remedy
+
+
+def test_data_of_a_newer_format_is_a_problem(server):
+    admin = Admin(server.url)
+    admin.client.put("t", "x")
+    server.redis.setrange("mymod:{t}:tube", 0, b"\x63")
+    (found,) = faults(admin, "versions")
+    assert found.level == "problem" and "format 99" in found.message
+
+
+def test_tubes_that_need_attention(admin, queue):
+    for tube in ("lonely", "served", "paused"):
+        queue.put(tube, "x")
+    queue.attend("served", "w", ttl=60)
+    queue.pause("paused")
+    queue.put("later", "x", delay=60)
+    bury(queue, "failing", 1)
+    remedies = {found.subjects: found.remedy for found in faults(admin, "tubes")}
+    assert remedies.keys() == {("lonely",), ("paused",), ("failing",)}
+    assert "Start a worker" in remedies["lonely",]
