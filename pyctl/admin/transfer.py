@@ -27,7 +27,8 @@ Meter: TypeAlias = Callable[[str, int, int | None], None]
 LONGEST_ESCAPE = 6
 KNOWN_TUBES = 65536
 
-_decode = msgspec.json.Decoder(Portable).decode
+# Not strict, so that 10.0 and "10" are 10, as data tools write it.
+_decode = msgspec.json.Decoder(Portable, strict=False).decode
 
 
 class BadLineError(Error):
@@ -106,7 +107,7 @@ class Import:
                 except UnicodeDecodeError:
                     raise BadLineError(number, "it is not UTF-8; save the file as that") from None
                 except msgspec.DecodeError as error:
-                    raise BadLineError(number, error) from None
+                    raise BadLineError(number, _explain(line, error)) from None
 
     def _check(self, source: IO[bytes]) -> tuple[int, bytes]:
         """Return how many jobs there are, and a digest of them that ignores their spelling."""
@@ -150,6 +151,12 @@ class Import:
         )
         packed = msgspec.msgpack.encode((self._label, *identity))
         return hashlib.blake2b(packed, digest_size=12).hexdigest()
+
+
+def _explain(line: bytes, error: msgspec.DecodeError) -> str:
+    if b"}\r{" in line:
+        return "the lines end in CR alone; save the file with LF or CRLF"
+    return str(error) if line.startswith(b"{") else "each line must be one JSON object"
 
 
 def _batches(lines: Iterable[_Line]) -> Iterator[list[_Line]]:

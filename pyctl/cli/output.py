@@ -9,7 +9,8 @@ import click
 
 from pyctl.core.text import printable as printable
 
-_UNLIMITED_WIDTH = 1_000_000
+# Folding cells to a terminal's width takes half a millisecond a row.
+_MOST_FOLDED_ROWS = 500
 
 
 def print_line(value: object) -> None:
@@ -43,17 +44,33 @@ def print_body(body: bytes, newline: bool = False) -> None:
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print aligned columns, under `headers` if any. In a pipe, each row stays on one line."""
+    cells = [[printable(value) for value in row] for row in rows]
+    if sys.stdout.isatty() and len(cells) <= _MOST_FOLDED_ROWS:
+        _print_folded(headers, cells)
+        return
+    from rich.cells import cell_len
+
+    if headers:
+        cells.insert(0, [printable(header) for header in headers])
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for *leading, last in cells:
+        pairs = zip(leading, widths, strict=False)
+        click.echo(
+            "".join(cell + " " * (width - cell_len(cell) + 2) for cell, width in pairs) + last
+        )
+
+
+def _print_folded(headers: Sequence[str], cells: Sequence[Sequence[str]]) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    cells = [[Text(printable(value)) for value in row] for row in rows]
     table = Table(box=None, pad_edge=False, show_header=bool(headers))
     for header in headers or [""] * max(map(len, cells), default=0):
         table.add_column(Text(printable(header)), overflow="fold")
     for row in cells:
-        table.add_row(*row)
-    Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH).print(table)
+        table.add_row(*map(Text, row))
+    Console().print(table)
 
 
 def print_rows(rows: Sequence[Mapping[str, object]], as_json: bool) -> None:

@@ -75,9 +75,12 @@ def test_the_format_is_plain_json(admin, queue):
     [
         (b'{"tube": "t", "body": "cut', "truncated"),
         (b"[1]", "object"),
+        (GOOD.strip() + b"\r" + GOOD.strip(), "CR alone"),
+        (b'{"tube": "t", "body": "", "ttr": "nan"}', "ttr"),
+        (b'{"tube": "t", "body": "", "priority": 1.5}', "priority"),
         (b'{"tube": "t"}', "body"),
         (b'{"tube": "t", "body": "\xe9"}', "UTF-8"),
-        (b'{"tube": "t", "body": "\\ud800x"}', "surrogate"),
+        (b'{"tube": "t", "body": "\\ud800 alone"}', "malformed"),
         (b'{"tube": "t", "body": {"base64": "!"}}', "base64"),
         (b'{"tube": "a b", "body": ""}', "tube name"),
         (b'{"tube": "t", "body": "", "prio": 1}', "prio"),
@@ -105,6 +108,13 @@ def test_values_at_the_limits_that_the_check_allows_are_taken(other):
     least = dict.fromkeys(most, 0) | {"expires": 1e-9, "keep": 1e-9, "error": ""}
     lines = [json.dumps({"tube": "t", "body": "", **values}) for values in (most, least)]
     assert other.import_jobs(io.BytesIO("\n".join(lines).encode())).created == 2
+
+
+def test_numbers_may_be_spelt_as_data_tools_do(other):
+    line = b'{"tube": "t", "body": "null", "priority": 10.0, "ttr": "2.5", "retries": null}'
+    other.import_jobs(io.BytesIO(line))
+    (job,) = other.each_job(bodies=True)
+    assert (job.body, job.pri, job.ttr, job.retries) == (b"null", 10, 2.5, None)
 
 
 def test_a_file_saved_on_windows_is_the_same_file(other):
