@@ -76,14 +76,19 @@ class Mover:
                     job["body"] = peeked.body
                     entry.jobs[job["ref"].decode()] = portable.from_fields(job)
             if entry.jobs:
-                yield from self._begin(entry)
+                yield from _carry_out(self.client, _journal(self.client, entry), entry, is_new=True)
 
-    def _begin(self, entry: Entry) -> list[Verdict]:
-        # The delay keeps other movers off it until it is reserved.
-        body = msgspec.msgpack.encode(entry)
-        entry_id = self.client.put(JOURNAL, body, delay=LEASE_SECONDS, ttr=LEASE_SECONDS)
-        held = self.client.reserve_job(JOURNAL, entry_id)
-        return _carry_out(self.client, held, entry, is_new=True)
+
+def _journal(client: Client, entry: Entry) -> Job:
+    # The delay keeps other movers off it until it is reserved.
+    body = msgspec.msgpack.encode(entry)
+    entry_id = client.put(JOURNAL, body, delay=LEASE_SECONDS, ttr=LEASE_SECONDS)
+    return client.reserve_job(JOURNAL, entry_id)
+
+
+def _strike(client: Client, held: Job) -> None:
+    with suppress(UnknownOutcomeError):  # If it stays, the next mover finds it done.
+        client.ack(held)
 
 
 def finish_abandoned(client: Client, stop: Event) -> int:
@@ -108,15 +113,19 @@ def _read(held: Job) -> Entry:
 def _carry_out(client: Client, held: Job, entry: Entry, is_new: bool) -> list[Verdict]:
     try:
         verdicts = _remove(client, held, entry, is_new)
-        removed = zip(entry.jobs.values(), verdicts, strict=True)
-        jobs = [job for job, verdict in removed if verdict == "done"]
-        unless_missing(client, (_deliver(job, entry.target) for job in jobs))
+        judged = zip(entry.jobs.items(), verdicts, strict=True)
+        owed = Entry(entry.target, dict(item for item, verdict in judged if verdict == "done"))
+        if owed.jobs and owed != entry:
+            # A later mover could not tell the jobs that rivals took from those that are owed.
+            outdated, held = held, _journal(client, owed)
+            _strike(client, outdated)
+        unless_missing(client, (_deliver(job, entry.target) for job in owed.jobs.values()))
     except Error as error:
         with suppress(Error):
             client.release(held)
             error.add_note(f"A batch of jobs is kept in the tube {JOURNAL} until the next move.")
         raise
-    client.ack(held)
+    _strike(client, held)
     return verdicts
 
 
@@ -128,7 +137,7 @@ def _remove(client: Client, held: Job, entry: Entry, is_new: bool) -> list[Verdi
         except UnknownOutcomeError:
             pass
         except Error:
-            client.ack(held)  # Nothing was removed, so nothing is owed.
+            _strike(client, held)  # Nothing was removed, so nothing is owed.
             raise
     # An earlier try may have removed them. To deliver one too many is better than to lose one.
     return ["done" if found == "gone" else found for found in client.remove(source, *entry.jobs)]

@@ -15,7 +15,7 @@ def kicks(admin):
 
 def test_acting_from_an_old_list_touches_only_the_job_that_was_seen(admin, queue):
     bury(queue, "t", 3)
-    a, b, c = admin.jobs(FAILURES).items
+    a, b, c = admin.jobs(FAILURES, bodies=True).items
     queue.delete("t", a.id)
     assert admin.retry_jobs("t", b.ref) == ["done"]
     assert admin.retry_jobs("t", b.ref) == ["changed"]

@@ -90,6 +90,9 @@ def test_a_lost_reply_loses_no_job(server, short_lease, verb):
     expected = put_numbers(direct.client, "a", 150)
     with Proxy(server) as proxy:
         proxy.lose_reply_to(verb)
+        if verb == "RESERVEJOB":
+            with pytest.raises(pyctl.UnknownOutcomeError):
+                Admin(proxy.url).move(where, "b").run()
         assert Admin(proxy.url).move(where, "b").run().phase == "finished"
     assert proxy.lost and bodies_in(direct, "b") == expected and direct.count() == 150
 
@@ -113,6 +116,21 @@ def test_a_target_that_fills_in_the_middle_gets_the_rest_later(admin, queue, url
     queue.policy("b", maxlen=0)
     assert admin.move(JobFilter(tube="a"), "b").run().recovered == 5
     assert bodies_in(admin, "b") == expected
+
+
+def test_a_job_that_a_worker_won_is_not_delivered_later(admin, queue, url):
+    expected, ran = put_numbers(queue, "a", 5), Counter()
+
+    def work():
+        job = queue.reserve("a")
+        ran[job.body] += queue.ack(job)[0]
+        queue.policy("b", maxlen=1)
+
+    with pytest.raises(pyctl.FullError):
+        Admin(Meddled(url, "REMOVE", before=work)).move(JobFilter(tube="a"), "b").run()
+    queue.policy("b", maxlen=0)
+    admin.move(JobFilter(tube="a"), "b").run()
+    assert bodies_in(admin, "b") + ran == expected
 
 
 def test_a_job_whose_unique_key_is_taken_still_arrives(admin, queue):
