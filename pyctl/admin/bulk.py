@@ -143,31 +143,25 @@ class Bulk:
 
     def _search(self) -> None:
         began = Moment(self._client)
-        scope = search.scope(self._client, self.where)
-        self._note(began_at_ms=began.earliest_ms, scope=scope, scanned=0, selected=0)
-        for page in search.scan(self._client, self.where, self._last_steps()):
-            kept = self._keep(page.items, began)
-            scanned = min(self.progress.scanned + page.scanned, scope)
-            self._note(scanned=scanned, selected=self.progress.selected + kept)
+        sweep = search.Sweep(self._client, self.where)
+        self._note(began_at_ms=began.earliest_ms, scope=sweep.scope, scanned=0, selected=0)
+        unheld = () if self.where.state else ("FILTER", "state", "NE", "reserved")
+        for rows in sweep.pages(*unheld, "ROWS", _COLUMNS):
+            kept = self._keep(rows, began)
+            self._note(scanned=sweep.scanned, selected=self.progress.selected + kept)
             if self._stop.is_set() or self.progress.selected >= self._limit:
                 break
 
-    def _last_steps(self) -> list[str]:
-        steps = ["ROWS", _COLUMNS]
-        return steps if self.where.state else ["FILTER", "state", "NE", "reserved", *steps]
-
     def _keep(self, rows: list[Any], began: Moment) -> int:
-        refs: dict[str, list[str]] = {}
-        room = self._limit - self.progress.selected
-        cutoffs = {name: began.ms_at(name.decode()) for name in {row[0] for row in rows}}
-        for name, ref, *times in rows:
-            tube, is_old = name.decode(), max(filter(None, times), default=0) <= cutoffs[name]
-            if is_old and room > 0 and self._may_take(tube):
-                refs.setdefault(tube, []).append(ref.decode())
-                room -= 1
-        for tube, found in refs.items():
-            self._queue(tube, found)
-        return sum(map(len, refs.values()))
+        """Queue those of one tube's rows that were there at the start. Return how many."""
+        if not rows or not self._may_take(tube := rows[0][0].decode()):
+            return 0
+        cutoff = began.ms_at(tube)
+        refs = [ref.decode() for _, ref, *times in rows if all((t or 0) <= cutoff for t in times)]
+        del refs[self._limit - self.progress.selected :]
+        if refs:
+            self._queue(tube, refs)
+        return len(refs)
 
     def _queue(self, tube: str, refs: list[str]) -> None:
         size = math.ceil(min(BATCH, self._rate / BATCHES_A_SECOND))

@@ -81,8 +81,12 @@ def _filters(where: JobFilter) -> list[Word]:
     return words
 
 
+def _size_field(where: JobFilter) -> str:
+    return WIRE[where.state] if where.state else "current-jobs"
+
+
 def scope(client: Client, where: JobFilter) -> int:
-    field = WIRE[where.state] if where.state else "current-jobs"
+    field = _size_field(where)
     (total,) = query(
         client, "TUBES", *options(MATCH=where.tube), "SUM", field, "AS", "n", "PLUCK", "n"
     ).results
@@ -95,12 +99,12 @@ def count(client: Client, where: JobFilter) -> int:
     return int(query(client, *_reader(where), *filters, "COUNT", "PLUCK", "count").results[0])
 
 
-def scan(
+def _scan(
     client: Client,
     where: JobFilter,
     last_step: Sequence[Word],
-    after: str | None = None,
-    wanted: int = MAX_BATCH,
+    after: str | None,
+    wanted: int,
 ) -> Iterator[Page[Any]]:
     """Yield the matches among each page of jobs. `wanted` is how many the caller expects to use."""
     filters, size = _filters(where), min(wanted, MAX_BATCH)
@@ -111,6 +115,25 @@ def scan(
         if after is None:
             return
         size = min(size * 4, MAX_BATCH) if filters else size
+
+
+class Sweep:
+    """Reads all the matches, a tube at a time, since a page of many tubes is read on every shard."""
+
+    def __init__(self, client: Client, where: JobFilter) -> None:
+        self._client, self._where = client, where
+        field = _size_field(where)
+        words = *options(MATCH=where.tube), "FILTER", field, "GT", 0, "ROWS", f"name,{field}"
+        self._sizes = sorted(query(client, "TUBES", *words).results)
+        self.scope: int = sum(size for _, size in self._sizes)
+        self.scanned = 0
+
+    def pages(self, *last_steps: Word) -> Iterator[list[Any]]:
+        for name, size in self._sizes:
+            where, end = replace(self._where, tube=name.decode()), self.scanned + size
+            for part in _scan(self._client, where, last_steps, None, MAX_BATCH):
+                self.scanned = end if part.cursor is None else min(self.scanned + part.scanned, end)
+                yield part.items
 
 
 def page(
@@ -126,7 +149,7 @@ def page(
     deadline = time.monotonic() + (math.inf if seconds is None else seconds)
     records: list[Any] = []
     scanned = 0
-    for part in scan(client, where, _projection(bodies), after, most):
+    for part in _scan(client, where, _projection(bodies), after, most):
         records += part.items
         scanned, after = scanned + part.scanned, part.cursor
         if len(records) >= most or time.monotonic() >= deadline:
@@ -137,8 +160,8 @@ def page(
 
 
 def each(client: Client, where: JobFilter, bodies: bool) -> Iterator[JobInfo]:
-    for part in scan(client, where, _projection(bodies)):
-        yield from map(read_job, part.items)
+    for records in Sweep(client, where).pages(*_projection(bodies)):
+        yield from map(read_job, records)
 
 
 def _projection(bodies: bool) -> tuple[str, str]:

@@ -54,14 +54,14 @@ class _Line(NamedTuple):
 
 
 def export(client: Client, where: JobFilter, out: IO[bytes], meter: Meter | None) -> int:
-    written, scanned, scope = 0, 0, search.scope(client, where)
-    for page in search.scan(client, where, ("ROWS", wire_names(portable.FIELDS))):
-        for row in page.items:
+    written, sweep = 0, search.Sweep(client, where)
+    for rows in sweep.pages("ROWS", wire_names(portable.FIELDS)):
+        for row in rows:
             job = portable.from_fields(dict(zip(portable.FIELDS, row, strict=True)))
             out.write(portable.encode(job) + b"\n")
-        written, scanned = written + len(page.items), scanned + page.scanned
+        written += len(rows)
         if meter:
-            meter("exporting", min(scanned, scope), scope)
+            meter("exporting", sweep.scanned, sweep.scope)
     return written
 
 

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import shlex
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -54,7 +55,7 @@ def parse_time(text: str) -> float:
     """Read Unix seconds, an ISO 8601 time (local unless it has a zone), or a time ago."""
     if ago := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", text.lower()):
         return time.time() - float(ago[1]) * _UNITS[ago[2]]
-    if re.fullmatch(r"[\d.]+", text) and _EARLIEST_UNIX_TIME <= float(text) < 2**32:
+    if re.fullmatch(r"\d+(\.\d+)?", text) and _EARLIEST_UNIX_TIME <= float(text) < 2**32:
         return float(text)
     try:
         return datetime.fromisoformat(text).timestamp()
@@ -133,6 +134,11 @@ def print_listing(
         output.print_rows([row(item) for item in items], as_json=False)
     else:
         output.complain(empty)
+
+
+def offer_more(cursor: str | None) -> None:
+    if cursor:
+        output.complain(f"For more, add --after {shlex.quote(cursor)}")
 
 
 def require_all(unreachable: Iterable["Unreachable"]) -> None:

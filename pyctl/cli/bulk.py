@@ -24,17 +24,17 @@ _PAST = {"retry": "Retried", "delete": "Deleted", "move": "Moved"}
 
 
 def retry(admin: "Admin", where: "JobFilter", wait: bool, **given: Any) -> None:
-    """Make the buried or delayed jobs that match, or those with an ID, ready."""
+    """Make the matching or named jobs ready again."""
     _perform(lambda **terms: admin.retry(where, **terms), follow=wait, **given)
 
 
 def delete(admin: "Admin", where: "JobFilter", yes: bool, **given: Any) -> None:
-    """Delete the jobs that match, or those with an ID, after asking."""
+    """Delete the matching or named jobs, after asking."""
     _perform(lambda **terms: admin.delete(where, **terms), ask=not yes, **given)
 
 
 def move(admin: "Admin", where: "JobFilter", to: str, **given: Any) -> None:
-    """Move the jobs that match, or those with an ID, to another tube, in the state they have."""
+    """Move the matching or named jobs to another tube."""
     _perform(lambda **terms: admin.move(where, to, **terms), **given)
 
 

@@ -9,6 +9,7 @@ from pyctl.cli import bulk, output
 from pyctl.cli.admin_parts import (
     Family,
     clip,
+    offer_more,
     plain,
     print_listing,
     progress_bars,
@@ -85,8 +86,7 @@ def list_jobs(
         return
     row = _failure_row if where.state == "buried" else _job_row
     print_listing(found, row, False, "No job matches.")
-    if after:
-        output.complain(f"For more, add --after '{after}'")
+    offer_more(after)
 
 
 def _job_row(job: "JobInfo") -> dict[str, object]:
@@ -125,7 +125,7 @@ def count_jobs(admin: "Admin", where: "JobFilter", as_json: bool) -> None:
 @click.option("--tube", help="Needed to find the kept result of a job that has ended.")
 @json_option
 def show(admin: "Admin", job_id: int, tube: str | None, as_json: bool) -> None:
-    """Describe one job, with its body, its last failure and its result."""
+    """Describe one job, with its body, failure and result."""
     detail = admin.job(job_id, tube)
     values = {"id": detail.id, "tube": detail.tube} | plain(detail.outcome)
     values = (plain(detail.job) if detail.job else {}) | values

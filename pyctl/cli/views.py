@@ -10,6 +10,7 @@ from pyctl.cli import output
 from pyctl.cli.admin_parts import (
     Family,
     clip,
+    offer_more,
     plain,
     print_listing,
     readable,
@@ -180,7 +181,7 @@ def _schedule_row(entry: Schedule) -> dict[str, object]:
     return {
         "tube": entry.tube,
         "name": entry.name,
-        "rule": f"{entry.cron} ({entry.zone})" if entry.cron else f"every {entry.every:g}s",
+        "rule": f"{entry.cron} ({entry.zone})" if entry.cron else f"every {entry.every}s",
         "last": when(entry.last_at_ms),
         "next": when(entry.next_at_ms),
         "runs": entry.runs,
@@ -222,7 +223,7 @@ def list_keys(admin: "Admin", as_json: bool, **choices: Any) -> None:
         output.print_json({"keys": plain(page.items), "cursor": page.cursor})
         return
     print_listing(page.items, plain, False, "There is no such key.")
-    _offer_more(page.cursor)
+    offer_more(page.cursor)
 
 
 @keys.command("show")
@@ -240,12 +241,7 @@ def show_key(admin: "Admin", as_json: bool, **choices: Any) -> None:
     output.print_map(plain(value.key), as_json=False)
     click.echo()
     output.print_table((), value.items)
-    _offer_more(value.cursor)
-
-
-def _offer_more(cursor: str | None) -> None:
-    if cursor:
-        output.complain(f"For more, add --after '{cursor}'")
+    offer_more(value.cursor)
 
 
 @click.command()

@@ -243,6 +243,7 @@ def test_a_dead_shard_is_named_and_the_others_are_still_shown():
             assert [shard.address for shard in view.unreachable] == [address]
         last = admin.shards()[2]
         assert last.address == address and last.error and last.used_memory is None
+        assert admin.retry(JobFilter(tube=tubes.items[0].name)).run().done == 2
         for whole in (admin.causes, admin.jobs, admin.retry().run):
             with pytest.raises(pyctl.ShardDownError):
                 whole()
