@@ -26,7 +26,7 @@ BATCH = 100
 BATCHES_A_SECOND = 10
 FOLLOW_PAUSE = 0.2
 # A job with any of these after the start was not then as it is now.
-_COLUMNS = "tube,ref,created-at-ms,failed-at-ms,buried-at-ms,retried-at-ms"
+_TIMES = "created-at-ms,failed-at-ms,buried-at-ms,retried-at-ms"
 
 
 class BulkTerms(TypedDict, total=False):
@@ -146,7 +146,8 @@ class Bulk:
         sweep = search.Sweep(self._client, self.where)
         self._note(began_at_ms=began.earliest_ms, scope=sweep.scope, scanned=0, selected=0)
         unheld = () if self.where.state else ("FILTER", "state", "NE", "reserved")
-        for rows in sweep.pages(*unheld, "ROWS", _COLUMNS):
+        times = "buried-at-ms" if self.where.state == "buried" else _TIMES
+        for rows in sweep.pages(*unheld, "ROWS", f"tube,ref,{times}"):
             kept = self._keep(rows, began)
             self._note(scanned=sweep.scanned, selected=self.progress.selected + kept)
             if self._stop.is_set() or self.progress.selected >= self._limit:

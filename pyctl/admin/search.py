@@ -118,7 +118,7 @@ def _scan(
 
 
 class Sweep:
-    """Reads all the matches, a tube at a time, since a page of many tubes is read on every shard."""
+    """Reads all the matches a tube at a time, as a page of many tubes is read on every shard."""
 
     def __init__(self, client: Client, where: JobFilter) -> None:
         self._client, self._where = client, where
