@@ -99,12 +99,12 @@ def count(client: Client, where: JobFilter) -> int:
     return int(query(client, *_reader(where), *filters, "COUNT", "PLUCK", "count").results[0])
 
 
-def _scan(
+def scan(
     client: Client,
     where: JobFilter,
     last_step: Sequence[Word],
-    after: str | None,
-    wanted: int,
+    after: str | None = None,
+    wanted: int = MAX_BATCH,
 ) -> Iterator[Page[Any]]:
     """Yield the matches among each page of jobs. `wanted` is how many the caller expects to use."""
     filters, size = _filters(where), min(wanted, MAX_BATCH)
@@ -131,7 +131,7 @@ class Sweep:
     def pages(self, *last_steps: Word) -> Iterator[list[Any]]:
         for name, size in self._sizes:
             where, end = replace(self._where, tube=name.decode()), self.scanned + size
-            for part in _scan(self._client, where, last_steps, None, MAX_BATCH):
+            for part in scan(self._client, where, last_steps):
                 self.scanned = end if part.cursor is None else min(self.scanned + part.scanned, end)
                 yield part.items
 
@@ -149,7 +149,7 @@ def page(
     deadline = time.monotonic() + (math.inf if seconds is None else seconds)
     records: list[Any] = []
     scanned = 0
-    for part in _scan(client, where, _projection(bodies), after, most):
+    for part in scan(client, where, _projection(bodies), after, most):
         records += part.items
         scanned, after = scanned + part.scanned, part.cursor
         if len(records) >= most or time.monotonic() >= deadline:
