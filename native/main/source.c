@@ -89,6 +89,7 @@ Source *source_open(const Plan *plan, RedisModuleUser *user, const SlotSet *slot
                            : plan->reader == READER_SCHEDULES ? INDEX_SCHEDULED
                                                               : INDEX_TUBES;
     source->survey.unread = *slots;
+    source->survey.asks_always = has_plain_name(plan) && !plan->is_local;
     source->recent[0].seed = source->recent[1].seed = seed;
     return source;
 }

@@ -58,7 +58,7 @@ static bool find_occupied(RedisModuleCtx *ctx, const Survey *survey, size_t most
         seen++;
         RedisModuleString *registry = survey_registry(ctx, survey->index, slot);
         if (!registry) return false;
-        if (!RedisModule_KeyExists(ctx, registry)) {
+        if (!survey->asks_always && !RedisModule_KeyExists(ctx, registry)) {
             string_free(registry);
             continue;
         }
@@ -89,7 +89,7 @@ static bool list(RedisModuleCtx *ctx, Survey *survey, Occupied *found, Buffer *n
 }
 
 bool survey_advance(RedisModuleCtx *ctx, Survey *survey, size_t most_slots, Buffer *names) {
-    if (RedisModule_DbSize(ctx) == 0) finish_up_to(survey, SLOT_COUNT);
+    if (!survey->asks_always && RedisModule_DbSize(ctx) == 0) finish_up_to(survey, SLOT_COUNT);
     Occupied found = {0};
     size_t most = most_slots < MOST_SLOTS ? most_slots : MOST_SLOTS;
     bool succeeded = find_occupied(ctx, survey, most, &found) && list(ctx, survey, &found, names);

@@ -11,8 +11,9 @@ typedef enum { INDEX_TUBES, INDEX_WORKERS, INDEX_SCHEDULED, INDEX_KINDS } Index;
 typedef struct {
     Index index;
     SlotSet unread;
-    unsigned slot; /* SLOT_COUNT once all is read. */
-    Buffer after;  /* The last name listed in that slot. */
+    unsigned slot;    /* SLOT_COUNT once all is read. */
+    Buffer after;     /* The last name listed in that slot. */
+    bool asks_always; /* Even of a slot without an index, so that Redis refuses if it has moved. */
 } Survey;
 
 /* All slots on a lone server, else those that the topology gives it. */

@@ -46,3 +46,11 @@ def test_a_move_and_a_retry_while_their_slots_move(cluster, admin, queue):
                 cluster.move(tube, homes[tube])
         assert work.result() == (1500, 1500)
     assert bodies_in(admin, target) == expected and admin.totals().ready == 1500
+
+
+def test_a_tube_is_found_just_after_its_slot_has_moved(cluster, admin, queue):
+    tube = cluster.tubes[0]
+    bury(queue, tube, 3)
+    for node in [cluster.nodes[2], cluster.nodes[0]] * 3:
+        cluster.move(tube, node)
+        assert admin.count(JobFilter(tube=tube)) == 3
