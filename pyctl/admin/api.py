@@ -59,7 +59,11 @@ class Admin:
 
     def totals(self) -> Totals:
         """Add up all tubes, and find the one whose ready job has waited longest."""
-        return tubes.totals(self.client)
+        return tubes.overview(self.client, 0)[0]
+
+    def overview(self, count: int = 10) -> tuple[Totals, list[Tube]]:
+        """Return the totals and the `count` tubes with most jobs, from one reading of all tubes."""
+        return tubes.overview(self.client, count)
 
     def history(self) -> list[HistoryPoint]:
         """Return the backlog and the throughput over the last hour, oldest first."""
@@ -166,6 +170,12 @@ class Admin:
     def causes(self, where: JobFilter = FAILURES, *, count: int = 100) -> list[Cause]:
         """Group the matching failures by task and exception, and return the largest groups."""
         return search.causes(self.client, where, count)
+
+    def causes_so_far(
+        self, where: JobFilter = FAILURES, *, count: int = 100
+    ) -> Iterator[Page[Cause]]:
+        """As `causes`, but in steps. Each yields the groups among those `scanned` so far."""
+        return search.causes_so_far(self.client, where, count)
 
     def retry(self, where: JobFilter = FAILURES, **terms: Unpack[BulkTerms]) -> Bulk:
         """Prepare to retry the matches. Nothing happens until `run`.

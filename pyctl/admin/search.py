@@ -1,5 +1,6 @@
 """Finding, counting and grouping jobs."""
 
+import heapq
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,10 @@ from pyctl.spec.limits import MAX_BATCH
 
 STATES: tuple[State, ...] = get_args(State)
 PREVIEW_BYTES = 256
+_BY_CAUSE = (
+    *("GROUP", "task,exception", "COUNT", "SAMPLE", wire_names(Sample._fields)),
+    *("MIN", "failed-at-ms", "MAX", "failed-at-ms", "MIN", "buried-at-ms", "MAX", "buried-at-ms"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +38,8 @@ class JobFilter:
     """Part of the last failure's message."""
     body: str | bytes | None = None
     """Part of the body."""
+    worker: str | bytes | None = None
+    """The whole name of the worker that holds the job."""
     since: float | None = None
     until: float | None = None
     """Unix seconds, both included: of the burial if `state` is buried, and else of the put."""
@@ -41,7 +48,7 @@ class JobFilter:
         if self.state is not None and self.state not in STATES:
             raise ValueError(f"The state is one of {', '.join(STATES)}, not {self.state!r}.")
         # Left to mean "anything", an unset shell variable would select every job.
-        for name in ("tube", "error", "body"):
+        for name in ("tube", "error", "body", "worker"):
             if getattr(self, name) in ("", b""):
                 raise ValueError(f"The {name} to look for is empty.")
         if not all(math.isfinite(moment or 0) for moment in (self.since, self.until)):
@@ -69,6 +76,7 @@ def _filters(where: JobFilter) -> list[Word]:
         (moment, "LE", None if where.until is None else round(where.until * 1000)),
         ("task", "EQ", where.task),
         ("exception", "EQ", where.exception),
+        ("worker", "EQ", where.worker),
         ("error", "CONTAINS", where.error),
         ("body", "CONTAINS", where.body),
     ]
@@ -175,14 +183,30 @@ def read_job(reply: Any) -> JobInfo:
 
 def causes(client: Client, where: JobFilter, most: int) -> list[Cause]:
     where = replace(where, state="buried")
-    words = [*_reader(where), *_filters(where), "GROUP", "task,exception", "COUNT"]
-    for field in ("failed-at-ms", "buried-at-ms"):
-        words += ("MIN", field, "MAX", field)
-    words += ("SAMPLE", wire_names(Sample._fields), "TOP", most, "count")
-    return [_cause(dict(codec.pairs(group))) for group in query(client, *words).results]
+    words = [*_reader(where), *_filters(where), *_BY_CAUSE, "TOP", most, "count"]
+    return list(map(_cause, query(client, *words).results))
 
 
-def _cause(group: dict[str, Any]) -> Cause:
+def causes_so_far(client: Client, where: JobFilter, most: int) -> Iterator[Page[Cause]]:
+    groups: dict[tuple[str | None, bytes | None], Cause] = {}
+    for pages, part in enumerate(scan(client, replace(where, state="buried"), _BY_CAUSE), 1):
+        for cause in map(_cause, part.items):
+            known = groups.get(key := (cause.task, cause.exception))
+            groups[key] = _joined(known, cause) if known else cause
+        largest = heapq.nlargest(most, groups.values(), key=lambda cause: cause.jobs)
+        yield Page(largest, part.cursor, pages * MAX_BATCH)
+
+
+def _joined(one: Cause, other: Cause) -> Cause:
+    return one._replace(
+        jobs=one.jobs + other.jobs,
+        first_at_ms=min(one.first_at_ms, other.first_at_ms),
+        last_at_ms=max(one.last_at_ms, other.last_at_ms),
+    )
+
+
+def _cause(reply: Any) -> Cause:
+    group = dict(codec.pairs(reply))
     return Cause(
         None if group["task"] is None else codec.text(group["task"]),
         group["exception"],

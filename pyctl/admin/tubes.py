@@ -1,5 +1,6 @@
 """Totals, and lists of tubes."""
 
+import heapq
 from itertools import pairwise
 from typing import Any
 
@@ -28,15 +29,23 @@ SUMMED = ("ready", "delayed", "reserved", "buried", "put", "processed", "failed"
 _PAUSED, _PER = Tube._fields.index("paused"), Tube._fields.index("per")
 
 
-def totals(client: Client) -> Totals:
+def overview(client: Client, count: int) -> tuple[Totals, list[Tube]]:
     columns = ["name", WIRE["oldest_ready_age_ms"], *(WIRE[field] for field in SUMMED)]
     rows, unreachable = gather(client, "TUBES", "ROWS", ",".join(columns))
     sums = {field: sum(row[index] for row in rows) for index, field in enumerate(SUMMED, 2)}
     ages = ((row[1], row[0].decode()) for row in rows if row[1] is not None)
     age, tube = max(ages, default=(None, None))
-    return Totals(
+    totals = Totals(
         len(rows), **sums, oldest_ready_age_ms=age, oldest_ready_tube=tube, unreachable=unreachable
     )
+    fullest = heapq.nsmallest(count, rows, key=lambda row: (-sum(row[2:6]), row[0]))
+    return totals, _described(client, fullest)
+
+
+def _described(client: Client, rows: list[Any]) -> list[Tube]:
+    """Look up the tubes whose names lead these rows."""
+    found = unless_missing(client, (plans.stats_tube(row[0].decode()) for row in rows))
+    return [from_stats(stats) for stats in found if stats]
 
 
 def history(client: Client) -> list[HistoryPoint]:
@@ -90,7 +99,5 @@ def listing(
     if count is None:
         tubes = [_tube([row[0].decode(), *row[1:]]) for row in rows[offset:]]
     else:
-        names = [row[0].decode() for row in rows[offset : offset + count]]
-        found = unless_missing(client, map(plans.stats_tube, names))
-        tubes = [from_stats(stats) for stats in found if stats]
+        tubes = _described(client, rows[offset : offset + count])
     return Listing(tubes, len(rows), unreachable)
