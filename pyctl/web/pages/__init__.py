@@ -1,0 +1,40 @@
+"""Every page and action. Each is a blocking function from a `Visit` to a response."""
+
+from pyctl.web.pages import bulk, cluster, jobs, overview, schedules, tubes, workers
+from pyctl.web.visit import Handler
+
+PAGES: tuple[tuple[str, str, Handler], ...] = (
+    ("GET", "/", overview.overview),
+    ("GET", "/find", overview.find),
+    ("GET", "/tubes", tubes.tubes),
+    ("GET", "/tube", tubes.tube),
+    ("POST", "/tube/pause", tubes.pause),
+    ("POST", "/tube/resume", tubes.resume),
+    ("POST", "/tube/kick", tubes.kick),
+    ("POST", "/tube/drop", tubes.drop),
+    ("GET", "/jobs", jobs.jobs),
+    ("GET", "/failures", jobs.failures),
+    ("GET", "/job", jobs.job),
+    ("GET", "/job/download", jobs.download),
+    ("POST", "/jobs/retry", jobs.retry),
+    ("POST", "/jobs/delete", jobs.delete),
+    ("POST", "/job/cancel", jobs.cancel),
+    ("GET", "/operations", bulk.operations),
+    ("GET", "/operation", bulk.operation),
+    ("POST", "/operation/begin", bulk.begin),
+    ("POST", "/operation/confirm", bulk.confirm),
+    ("POST", "/operation/follow", bulk.follow),
+    ("POST", "/operation/stop", bulk.stop),
+    ("GET", "/workers", workers.workers),
+    ("POST", "/worker/pause", workers.pause),
+    ("POST", "/worker/resume", workers.resume),
+    ("POST", "/worker/stop", workers.stop),
+    ("GET", "/schedules", schedules.schedules),
+    ("POST", "/schedule/run", schedules.run),
+    ("POST", "/schedule/remove", schedules.remove),
+    ("GET", "/cluster", cluster.cluster),
+    ("GET", "/shard", cluster.shard),
+    ("GET", "/doctor", cluster.doctor),
+    ("GET", "/keys", cluster.keys),
+    ("GET", "/key", cluster.key),
+)
