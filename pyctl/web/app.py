@@ -41,6 +41,7 @@ _FAULTS: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.FullError, 409, "That cannot be done"),
     (ValueError, 400, "That cannot be done"),
     (errors.UnknownOutcomeError, 503, "The outcome is unknown"),
+    (errors.ShardDownError, 503, "A shard is unreachable"),
     (Exception, 503, "The queue did not answer"),
 )
 

@@ -1,12 +1,15 @@
 """A dashboard on a loopback port, a browser for it, and jobs to show."""
 
+import html
 import json
 import os
+import re
 import shutil
 import threading
 from contextlib import contextmanager
 
 import uvicorn
+from prometheus_client.parser import text_string_to_metric_families
 
 import pyctl
 from pyctl.core.url import Address
@@ -58,6 +61,32 @@ def chromium():
         )
         yield browser
         browser.close()
+
+
+def words(response):
+    """A page's text."""
+    main = response.text.partition("</header>")[2] or response.text
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", main)).split())
+
+
+def settled(web, path, **params):
+    """A page's text, once its searches have ended."""
+
+    def text():
+        response = web.get(path, params=params or None)
+        return 'data-refresh="fast"' not in response.text and words(response)
+
+    return wait_until(text)
+
+
+def samples(response):
+    """/metrics, by name and label values."""
+    assert response.status_code == 200, response.text
+    return {
+        (sample.name, *(value for _, value in sorted(sample.labels.items()))): sample.value
+        for family in text_string_to_metric_families(response.text)
+        for sample in family.samples
+    }
 
 
 def envelope(task, *args, **kwargs):
