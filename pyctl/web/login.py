@@ -45,7 +45,9 @@ class Login:
     def page(self, visit: Visit) -> Response:
         if visit.request.method != "POST":
             return visit.render("login.html")
-        if not self._is_among(visit.request, _raw(visit.field("password")), self._passwords):
+        # Never from the URL, which proxies log.
+        guess = _raw(visit.form.get("password", [""])[0])
+        if not self._is_among(visit.request, guess, self._passwords):
             return visit.render("login.html", 401, is_wrong=True)
         response = RedirectResponse(visit.way_back(), 303)
         session = self._signer.sign("operator").decode()

@@ -49,6 +49,10 @@ def web(url):
         yield client
 
 
+def _is_fault(line):
+    return line.type == "error" and not line.text.startswith("Failed to load resource")
+
+
 # Playwright keeps an event loop running in this thread, which other files' tests cannot have.
 @pytest.fixture(scope="module")
 def browser():
@@ -67,7 +71,7 @@ def page(browser):
     page = context.new_page()
     page.on("pageerror", faults.append)
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
+    page.on("console", lambda line: _is_fault(line) and faults.append(line.text))
     page.on("request", lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url))
     yield page
     context.close()

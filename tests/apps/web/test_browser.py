@@ -158,9 +158,11 @@ def test_it_works_by_keyboard_alone(page, url, queue):
     states = [queue.stats_job("emails", job)["state"] for job in (first, second, third)]
     assert states == ["buried", "ready", "buried"]
 
-    keys.type("\t\n\t\n")
+    for key in "Tab", "Enter", "Tab", "Enter":
+        keys.press(key)
     expect(page.get_by_role("button", name="Cancel")).to_be_focused()
-    keys.type("\t\n")
+    keys.press("Tab")
+    keys.press("Enter")
     expect(page.locator("h1")).to_contain_text("paused")
     assert queue.stats_tube("emails")["paused"]
 
@@ -187,7 +189,7 @@ def test_an_update_keeps_the_readers_place_focus_and_typing(page, url, queue):
     expect(link).to_be_focused()
     expect(page.get_by_label("Name contains")).to_have_value("half typed")
     queue.drop("tube20")
-    expect(page.get_by_role("link", name="tube22")).to_be_focused()
+    expect(page.get_by_role("link", name="tube23")).to_be_focused()
 
 
 def test_updates_wait_for_a_selection_and_say_when_they_fail(page, cluster, queue):

@@ -266,7 +266,7 @@ def test_the_cluster_shows_shards_links_info_and_keys(web, cluster, queue):
         ("GET /failures?within=nan", 400, "within"),
         ("GET /job?id=12", 404, "no job 12"),
         ("GET /job?id=" + "9" * 5000, 400, "whole number"),
-        ("GET /key?name=other", 404, "other"),
+        ("GET /key?name=other", 404, "no such key"),
         ("GET /operation?id=odd", 404, "no such operation"),
         ("POST /tube/pause?name=emails&seconds=0", 400, "seconds"),
         ("POST /tube/kick?name=emails", 400, "how many"),

@@ -1,11 +1,11 @@
 """Who gets in, and what they may change."""
 
+import asyncio
 import time
 
 import httpx
 import pytest
 from fastapi import FastAPI
-from starlette.testclient import TestClient
 
 from pyctl.web import Dashboard, login
 from pyctl.web.pages import PAGES
@@ -24,7 +24,14 @@ def job(queue):
 
 def visitor(app, origin="http://127.0.0.1", peer="127.0.0.1", headers=SAME_ORIGIN):
     """It calls the app directly, so any name or address here is only a label."""
-    return TestClient(app, origin, client=(peer, 1234), headers=headers, follow_redirects=False)
+
+    async def call(request):
+        response = await httpx.ASGITransport(app, client=(peer, 1)).handle_async_request(request)
+        content = b"".join([piece async for piece in response.stream])
+        return httpx.Response(response.status_code, headers=response.headers, content=content)
+
+    transport = httpx.MockTransport(lambda request: asyncio.run(call(request)))
+    return httpx.Client(base_url=origin, headers=headers, transport=transport, trust_env=False)
 
 
 @pytest.mark.parametrize(
