@@ -255,29 +255,37 @@ static bool list(RedisModuleCtx *ctx, Source *source) {
     return succeeded;
 }
 
-/* Lua sends the names of the columns, then each row's values, with false for nil. */
+static void put_cell(Buffer *out, Bytes value) {
+    ValueType type = token_of(value).type;
+    if (type == VALUE_BOOLEAN) value = RECORD_NIL;
+    if (type == VALUE_FLOAT)
+        record_put_checked(out, value);
+    else
+        buffer_append(out, value.data, value.length);
+}
+
+/* Lua sends the names of the columns, then a list of values for each, with false for nil. */
 static void take_rows(Source *source, Reader *reply, Batches *out) {
-    Bytes columns[2 * MOST_FIELDS];
-    size_t width = token_next(reply).integer, before = batches_bytes(out);
-    if (width == 0 || width > 2 * MOST_FIELDS) return;
+    Bytes names[2 * MOST_FIELDS];
+    Reader columns[2 * MOST_FIELDS];
+    size_t width = token_next(reply).integer, rows = 0, before = batches_bytes(out);
+    if (width > 2 * MOST_FIELDS) return;
     for (size_t i = 0; i < width; i++)
-        columns[i] = record_next(reply);
-    for (size_t rows = token_next(reply).integer / width; rows > 0 && !reply->failed; rows--) {
+        names[i] = record_next(reply);
+    token_next(reply);
+    for (size_t i = 0; i < width; i++) {
+        columns[i] = (Reader){.rest = i + 1 < width ? record_next(reply) : reply->rest};
+        rows = token_next(&columns[i]).integer;
+    }
+    for (size_t row = 0; row < rows; row++) {
         Buffer *end = batches_end(out);
         record_put_head(end, VALUE_MAP, width);
         for (size_t i = 0; i < width; i++) {
-            Bytes value = record_next(reply);
-            ValueType type = token_of(value).type;
-            buffer_append(end, columns[i].data, columns[i].length);
-            if (type == VALUE_BOOLEAN)
-                record_put(end, (Token){0});
-            else if (type == VALUE_FLOAT)
-                record_put_checked(end, value);
-            else
-                buffer_append(end, value.data, value.length);
+            buffer_append(end, names[i].data, names[i].length);
+            put_cell(end, record_next(&columns[i]));
         }
-        source->records++;
     }
+    source->records += rows;
     source->bytes += batches_bytes(out) - before;
 }
 

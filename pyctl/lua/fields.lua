@@ -12,7 +12,14 @@ local seconds, milliseconds = reply.seconds, reply.milliseconds
 local NOT_HELD = {}
 
 -- `names` are the fields of STATSJOB, in order. `read` has these and the two of the body.
-local fields = { names = {}, read = {} }
+local fields = {
+  names = {},
+  read = {},
+  -- Those that are the same for all of a tube's jobs whose records have the same terms.
+  shared = { tube = true, file = true },
+  -- Captures the name in an envelope that starts with it.
+  LEADING_TASK = '^%s*{%s*"task"%s*:%s*"([^"\\]*)"',
+}
 
 local function define(name, read)
   fields.names[#fields.names + 1], fields.read[name] = name, read
@@ -48,6 +55,11 @@ local function stored(key, convert)
   end
 end
 
+local function define_stored(name, key, convert)
+  define(name, stored(key, convert))
+  fields.shared[name] = true
+end
+
 local function of_failure(key)
   return function(tube, job)
     return failure(tube, job)[key]
@@ -57,7 +69,7 @@ end
 -- The name in a task's envelope, which is quickest to find if it comes first.
 local function task(tube, job)
   local opening = jobs.opening(tube, job)
-  local name = opening:match('^%s*{%s*"task"%s*:%s*"([^"\\]*)"')
+  local name = opening:match(fields.LEADING_TASK)
   if name or not opening:find("^%s*{") or not opening:find('"task"', 1, true) then
     return name
   end
@@ -68,27 +80,27 @@ end
 define("id", stored("id"))
 define("tube", function(tube) return tube.name end)
 define("state", state)
-define("pri", stored("priority"))
+define_stored("pri", "priority")
 define("age", function(_, job) return floor(max(context.now - job.created, 0) / 1e6) end)
-define("delay", stored("delay", seconds))
-define("ttr", stored("ttr", seconds))
+define_stored("delay", "delay", seconds)
+define_stored("ttr", "ttr", seconds)
 define("time-left", function(tube, job) return floor(time_left(tube, job) / 1e6) end)
 define("file", function() return 0 end)
 define("reserves", function(tube, job)
   return job.reserves + (state(tube, job) == "reserved" and 1 or 0)
 end)
-define("timeouts", stored("timeouts"))
-define("releases", stored("releases"))
-define("buries", stored("buries"))
-define("kicks", stored("kicks"))
+define_stored("timeouts", "timeouts")
+define_stored("releases", "releases")
+define_stored("buries", "buries")
+define_stored("kicks", "kicks")
 define("created-at-ms", stored("created", milliseconds))
 define("time-left-ms", function(tube, job) return milliseconds(time_left(tube, job)) end)
-define("attempt", stored("attempt"))
-define("retries", stored("retries"))
-define("backoff", stored("backoff", seconds))
-define("unique", stored("unique"))
+define_stored("attempt", "attempt")
+define_stored("retries", "retries")
+define_stored("backoff", "backoff", seconds)
+define_stored("unique", "unique")
 define("worker", function(tube, job) return nonempty(hold(tube, job).worker) end)
-define("failures", stored("failures"))
+define_stored("failures", "failures")
 define("exception", of_failure("exception"))
 define("error", of_failure("error"))
 define("backtrace", of_failure("backtrace"))
@@ -98,14 +110,14 @@ define("failed-worker", function(tube, job) return nonempty(failure(tube, job).w
 define("ref", function(_, job) return jobs.ref(job) end)
 define("size", jobs.size)
 define("task", task)
-define("progress", stored("progress"))
-define("keep", stored("keep", seconds))
-define("losses", stored("losses"))
+define_stored("progress", "progress")
+define_stored("keep", "keep", seconds)
+define_stored("losses", "losses")
 define("expires-at-ms", function(_, job) return milliseconds(jobs.expiry(job)) or nil end)
 define("buried-at-ms", function(tube, job)
   return job.buried and state(tube, job) == "buried" and milliseconds(job.buried) or nil
 end)
-define("retried-at-ms", stored("retried", milliseconds))
+define_stored("retried-at-ms", "retried", milliseconds)
 
 fields.read.body = jobs.body
 

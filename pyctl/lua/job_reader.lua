@@ -1,36 +1,137 @@
 -- The readers JOBS and FAILURES. See readers.lua.
+--
+-- Neighbouring jobs mostly have the same terms. Such a span is decoded once, and its columns are
+-- filled one after another, each by a loop that does as little as its field allows.
 
 local fields = require("fields")
 local jobs = require("jobs")
 local paging = require("paging")
 local sheets = require("sheets")
+local spec = require("spec")
 local tubes = require("tubes")
+
+local sub, match, min = string.sub, string.match, math.min
+
+local LEADING_TASK, BUDGET = fields.LEADING_TASK, spec.REPLY_BUDGET
 
 local reader = { defaults = fields.names, extras = { "body", "preview", "cursor" } }
 
-local function cursor(tube, job)
-  return ("%s%016d-%016d"):format(sheets.cursor_stem(tube.name), job.order, job.id)
+-- A span is the jobs records[from..to], whose ids are `base` plus their index. `job` is
+-- one of them, decoded, and their terms end at `last`.
+local function job_at(span, index)
+  local job = span.job
+  if job.id ~= span.base + index then
+    jobs.become(job, span.base + index, span.records[index], span.last)
+    job.state, job.hold, job.failure = span.walk.state, span.walk.hold, nil
+  end
+  return job
+end
+
+-- Each sets list[shift + index] for every index of the span.
+local FILLERS = {}
+
+local function fill_shared(span, list, shift, column)
+  local value = fields.read[column](span.tube, span.job) or false
+  for row = shift + span.from, shift + span.to do
+    list[row] = value
+  end
+end
+
+for column in pairs(fields.shared) do
+  FILLERS[column] = fill_shared
+end
+
+function FILLERS.id(span, list, shift)
+  for index = span.from, span.to do
+    list[shift + index] = span.base + index
+  end
+end
+
+function FILLERS.cursor(span, list, shift)
+  for index = span.from, span.to do
+    list[shift + index] = ("%s%016d-%016d"):format(span.stem, span.walk.order, span.base + index)
+  end
+end
+
+function FILLERS.task(span, list, shift)
+  local records, start = span.records, span.last + 1
+  for index = span.from, span.to do
+    list[shift + index] = match(records[index], LEADING_TASK, start)
+      or fields.read.task(span.tube, job_at(span, index))
+      or false
+  end
+end
+
+-- The other fields go job by job, since they share their look-ups.
+local function fill_rest(span, sheet, shift, places)
+  local reads, columns, lists = fields.read, sheet.columns, sheet.lists
+  for index = span.from, span.to do
+    local job = job_at(span, index)
+    for _, place in ipairs(places) do
+      lists[place][shift + index] = reads[columns[place]](span.tube, job) or false
+    end
+    if job.failure then
+      sheet.bytes = sheet.bytes + #(job.failure.error or "") + #(job.failure.backtrace or "")
+    end
+    if sheet.bytes > BUDGET then
+      span.to = index
+      return
+    end
+  end
+end
+
+-- Finds the span that starts at `from`. Returns how many bytes of body each job may cost.
+local function find_span(span, from, heaviest)
+  local records, job = span.records, jobs.decode(span.base + from, span.records[from])
+  local cost = job.weight <= heaviest and job.weight * 1024 or 0
+  local limit = min(#records, from + span.walk.room - 1, from + math.floor(BUDGET / cost))
+  local terms, first, last = jobs.terms_of(job, records[from])
+  job.state, job.hold = span.walk.state, span.walk.hold
+  span.job, span.last, span.from, span.to = job, last, from, limit
+  for index = from + 1, limit do
+    if sub(records[index] or "", first, last) ~= terms then
+      span.to = index - 1
+      break
+    end
+  end
+  return cost
+end
+
+local function add_span(request, sheet, span, from)
+  local cost, shift = find_span(span, from, request.heaviest), sheet.size + 1 - from
+  if #request.other_places > 0 then
+    fill_rest(span, sheet, shift, request.other_places)
+  end
+  for _, place in ipairs(request.filled_places) do
+    local column = sheet.columns[place]
+    FILLERS[column](span, sheet.lists[place], shift, column)
+  end
+  local count = span.to - from + 1
+  sheet.size, sheet.room = sheet.size + count, sheet.room - count
+  sheets.charge(sheet, count * cost)
+  span.walk.room, span.walk.id = sheet.room, span.base + span.to
 end
 
 function reader.open(request)
-  local reads, state = {}, request.state
-  for i, column in ipairs(request.columns) do
-    reads[i] = fields.read[column] or cursor
+  request.filled_places, request.other_places = {}, {}
+  for place, column in ipairs(request.columns) do
+    table.insert(FILLERS[column] and request.filled_places or request.other_places, place)
   end
-  local width, heaviest = #reads, request.wants.body and math.huge or jobs.MOST_READ_WHOLE
+  request.heaviest = request.wants.body and math.huge or jobs.MOST_READ_WHOLE
   return function(sheet, name, position)
-    local tube, values = tubes.open(name), sheet.values
-    local page, onward = paging.page(tube, state, position, sheet.room)
-    for _, job in ipairs(page) do
-      for i = 1, width do
-        values[sheet.size + i] = reads[i](tube, job) or false
+    local tube = tubes.open(name)
+    local span = { tube = tube, stem = request.wants.cursor and sheets.cursor_stem(name) }
+    return paging.walk(tube, request.state, position, sheet.room, function(walk, first, records)
+      span.walk, span.base, span.records = walk, first - 1, records
+      local index = 1
+      while index <= #records and walk.room > 0 do
+        if records[index] then
+          add_span(request, sheet, span, index)
+          index = span.to
+        end
+        index = index + 1
       end
-      sheet.size, sheet.room = sheet.size + width, sheet.room - 1
-      if sheets.charge(sheet, job.weight <= heaviest and job.weight * 1024 or 0) then
-        return paging.cursor(job)
-      end
-    end
-    return onward
+    end)
   end
 end
 

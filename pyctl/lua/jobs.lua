@@ -118,6 +118,17 @@ function jobs.decode(id, record)
   return jobs.new(job)
 end
 
+-- What a decoded job's record has between the creation time and the body, and where that is.
+function jobs.terms_of(job, record)
+  local first, last = CREATED_WIDTH + 1, #record - #job.inline
+  return record:sub(first, last), first, last
+end
+
+-- Makes a decoded job into another whose record has the same terms, which end at `last`.
+function jobs.become(job, id, record, last)
+  job.id, job.created, job.inline = id, struct.unpack(">I7", record), record:sub(last + 1)
+end
+
 function jobs.load(tube, id)
   local record = call("HGET", blocks.key(tube, id), RECORD[id % SIZE + 1])
   return record and jobs.decode(id, record) or nil

@@ -38,55 +38,49 @@ local function start_of(cursor)
   return order, id + 1
 end
 
--- Adds the jobs that exist among `count` ids of one block, until the page has `most`.
-local function add(tube, page, most, first, count, order, state, hold)
-  local records = jobs.records(blocks.key(tube, first), first, count)
-  for i = 1, count do
-    if records[i] and #page < most then
-      local job = jobs.decode(first + i - 1, records[i])
-      job.order, job.state, job.hold = order, state, hold
-      page[#page + 1] = job
-    end
-  end
+-- Visits `count` ids of one block.
+local function add(tube, walk, first, count, order, state, hold)
+  walk.order, walk.state, walk.hold = order, state, hold
+  walk.visit(walk, first, jobs.records(blocks.key(tube, first), first, count))
 end
 
 local function precedes(run, other)
   return run[1] < other[1] or run[1] == other[1] and run[2] < other[2]
 end
 
-local function add_queued(tube, page, most, state, order, id)
+local function add_queued(tube, walk, state, order, id)
   local found
   if state == "ready" then
-    found = ready.runs_from(tube, order, id, most)
+    found = ready.runs_from(tube, order, id, walk.room)
     table.sort(found, precedes)
   else
-    found = runs.from(keys[state](tube.name), order, id, most)
+    found = runs.from(keys[state](tube.name), order, id, walk.room)
   end
   for _, run in ipairs(found) do
     local first = run[1] == order and max(run[2], id) or run[2]
-    local count = min(run[2] + run[3] - first, most - #page)
+    local count = min(run[2] + run[3] - first, walk.room)
     if run[1] >= order and count > 0 then
-      add(tube, page, most, first, count, run[1], state)
+      add(tube, walk, first, count, run[1], state)
     end
   end
 end
 
-local function add_stored(tube, page, most, block, id)
+local function add_stored(tube, walk, block, id)
   local first, limit = max(id, block * SIZE), (block + 1) * SIZE
   limit = block == tube.block and tube.next_id or limit
-  while first < limit and #page < most do
-    local count = min(limit - first, max(most - #page, LEAST_FETCHED))
-    add(tube, page, most, first, count, 0)
+  while first < limit and walk.room > 0 do
+    local count = min(limit - first, max(walk.room, LEAST_FETCHED))
+    add(tube, walk, first, count, 0)
     first = first + count
   end
 end
 
-local function add_held(tube, page, most, block, id)
+local function add_held(tube, walk, block, id)
   for _, hold in ipairs(holds.in_block(tube, block)) do
     local first = max(hold.first, id)
-    local count = min(hold.first + hold.count - first, most - #page)
+    local count = min(hold.first + hold.count - first, walk.room)
     if count > 0 then
-      add(tube, page, most, first, count, 0, "reserved", hold)
+      add(tube, walk, first, count, 0, "reserved", hold)
     end
   end
 end
@@ -101,32 +95,50 @@ local function held_blocks_from(tube, number)
 end
 
 -- Returns a cursor if it stopped early because it had looked at enough blocks.
-local function add_by_id(tube, page, most, state, id)
+local function add_by_id(tube, walk, state, id)
   local number = blocks.number(id)
   local found = state == "reserved" and held_blocks_from(tube, number)
     or blocks.from(tube, number, MOST_BLOCKS + 1)
   local add_block = state == "reserved" and add_held or add_stored
   for i, block in ipairs(found) do
-    if #page == most then
+    if walk.room == 0 then
       return nil
     elseif i > MOST_BLOCKS then
       return cursor_at(0, block * SIZE - 1)
     end
-    add_block(tube, page, most, block, id)
+    add_block(tube, walk, block, id)
   end
 end
 
--- Up to `most` jobs after the cursor, if any, and the next cursor, or nil at the end. `state` is
--- one of the four, or "all".
-function paging.page(tube, state, cursor, most)
-  local page, order, id = {}, start_of(cursor)
+-- Goes through up to `most` jobs after the cursor, if any. Returns the next cursor, or nil at the
+-- end. `state` is one of the four, or "all".
+--
+-- `visit(walk, first, records)` gets the records of consecutive ids, with false for no job. It
+-- takes up to `walk.room` jobs, lowers that, and sets `walk.id` to the last. The walk has their
+-- `order` and, where they are known, their `state` and `hold`.
+function paging.walk(tube, state, cursor, most, visit)
+  local walk, order, id = { room = most, visit = visit }, start_of(cursor)
   local onward
   if state == "all" or state == "reserved" then
-    onward = add_by_id(tube, page, most, state, id)
+    onward = add_by_id(tube, walk, state, id)
   else
-    add_queued(tube, page, most, state, order, id)
+    add_queued(tube, walk, state, order, id)
   end
-  return page, #page == most and paging.cursor(page[most]) or onward
+  return walk.room == 0 and paging.cursor(walk) or onward
+end
+
+-- The same jobs as a list, and the next cursor.
+function paging.page(tube, state, cursor, most)
+  local page = {}
+  return page, paging.walk(tube, state, cursor, most, function(walk, first, records)
+    for i = 1, #records do
+      if records[i] and walk.room > 0 then
+        local job = jobs.decode(first + i - 1, records[i])
+        job.order, job.state, job.hold = walk.order, walk.state, walk.hold
+        page[#page + 1], walk.room, walk.id = job, walk.room - 1, job.id
+      end
+    end
+  end)
 end
 
 return paging

@@ -155,7 +155,7 @@ local readers = {}
 
 -- The arguments are the request, the time, the most rows, the position within the first name, the
 -- names and their waiters. The reply is packed: how many names are finished, the position within
--- the next, the columns, and the values of all rows.
+-- the next, the columns, and their values.
 readers.records = survey.guarded(function(_, args)
   if args[1] ~= last_request.packed then
     last_request = parse(args[1])

@@ -1,4 +1,4 @@
--- The rows that one call gives a query: their values in one flat list, with false for nil.
+-- The rows that one call gives a query: a list of values for each column, with false for nil.
 
 local keys = require("keys")
 local spec = require("spec")
@@ -13,7 +13,11 @@ local sheets = {}
 
 -- `room` counts down the rows that may still be added.
 function sheets.new(columns, most)
-  return { columns = columns, values = {}, size = 0, room = most, bytes = 0 }
+  local lists = {}
+  for i = 1, #columns do
+    lists[i] = {}
+  end
+  return { columns = columns, lists = lists, size = 0, room = most, bytes = 0 }
 end
 
 -- The names in a description, which alternates names and values.
@@ -43,11 +47,11 @@ function sheets.places(reader, columns)
 end
 
 function sheets.add(sheet, source, places)
-  local values, size = sheet.values, sheet.size
+  local lists, row = sheet.lists, sheet.size + 1
   for i = 1, #places do
-    values[size + i] = source[places[i]] or false
+    lists[i][row] = source[places[i]] or false
   end
-  sheet.size, sheet.room = size + #places, sheet.room - 1
+  sheet.size, sheet.room = row, sheet.room - 1
 end
 
 -- Counts bytes that were read. Returns whether the sheet is full.
@@ -65,13 +69,12 @@ function sheets.cursor_stem(name)
 end
 
 function sheets.finish(sheet)
-  local values = sheet.values
-  for column, name in ipairs(sheet.columns) do
-    for i = column, DURATIONS[name] and sheet.size or 0, #sheet.columns do
-      values[i] = values[i] and tonumber(values[i])
+  for i, list in ipairs(sheet.lists) do
+    for row = 1, DURATIONS[sheet.columns[i]] and sheet.size or 0 do
+      list[row] = list[row] and tonumber(list[row])
     end
   end
-  return values
+  return sheet.lists
 end
 
 return sheets
