@@ -26,11 +26,13 @@ typedef enum {
     ITEMS,
     KEY,
     LOCAL,
+    PACKED,
     TIMEOUT
 } Option;
 
-static const char *const options[] = {"MATCH", "STATE", "HOLDING", "SECTION", "FIELDS",  "PAGE",
-                                      "AFTER", "ITEMS", "KEY",     "LOCAL",   "TIMEOUT", NULL};
+static const char *const options[] = {"MATCH",  "STATE",   "HOLDING", "SECTION", "FIELDS",
+                                      "PAGE",   "AFTER",   "ITEMS",   "KEY",     "LOCAL",
+                                      "PACKED", "TIMEOUT", NULL};
 
 const char *reader_name(ReaderKind reader) {
     return readers[reader];
@@ -51,6 +53,7 @@ static bool takes_option(ReaderKind reader, Option option) {
     case AFTER:
         return reader <= READER_KEY;
     case LOCAL:
+    case PACKED:
     case TIMEOUT:
         return true;
     default:
@@ -101,6 +104,9 @@ static void parse_option(Parser *parser, Option option) {
         break;
     case LOCAL:
         plan->is_local = true;
+        break;
+    case PACKED:
+        plan->is_packed = true;
         break;
     case TIMEOUT:
         plan->timeout_ms = parse_timeout(parser);

@@ -106,7 +106,7 @@ typedef struct {
     Bytes match, state, section, after, key;
     UserFunction function;
     uint64_t holding, page, items, timeout_ms;
-    bool is_local;
+    bool is_local, is_packed;
     /* What the reader must give. */
     Fields fields;
     bool wants_defaults;

@@ -192,6 +192,18 @@ bool record_put_checked(Buffer *buffer, Bytes value) {
     return true;
 }
 
+void record_put_binary(Buffer *buffer, Bytes value) {
+    for (Reader reader = {.rest = value}; reader.rest.length > 0 && !reader.failed;) {
+        Token token = token_next(&reader);
+        if (token.type != VALUE_STRING) {
+            record_put(buffer, token);
+            continue;
+        }
+        put_sized(buffer, BINARY_8, 1, token.string.length, token.string.length);
+        buffer_append(buffer, token.string.data, token.string.length);
+    }
+}
+
 Bytes record_field(Bytes record, Bytes name) {
     Reader reader = {.rest = record};
     Token head = token_next(&reader);

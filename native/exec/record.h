@@ -40,6 +40,8 @@ void record_put_head(Buffer *buffer, ValueType type, size_t count);
 /* Appends a value in its shortest form. Fails, appending nothing, unless it is exactly one value.
  */
 bool record_put_checked(Buffer *buffer, Bytes value);
+/* Appends a value with `bin` for its strings, which decoders then do not take for UTF-8. */
+void record_put_binary(Buffer *buffer, Bytes value);
 
 /* Takes one whole value. */
 Bytes record_next(Reader *reader);

@@ -310,6 +310,7 @@ static Buffer choose_shards(Query *query, const Plan *plan) {
 static void launch(RedisModuleCtx *ctx, const Plan *plan, Bytes words, Form form) {
     Query *query = allocate(sizeof *query);
     query->results.form = form;
+    query->results.is_packed = plan->is_packed;
     RedisModule_GetRandomBytes((unsigned char *)&query->results.id, sizeof query->results.id);
     query->reshuffles = plan->reshuffles;
     query->timeout_ms =

@@ -88,6 +88,27 @@ static void play_end(RedisModuleCtx *reply, const Results *results, long count) 
     play_cursor(reply, &results->cursor);
 }
 
+static void play_tokens(Playback *playback, Reader *reader) {
+    for (int i = 0; i < TOKENS_A_STEP && reader->rest.length > 0; i++) {
+        if (playback->missing == 0)
+            playback->count++;
+        else
+            playback->missing--;
+        playback->missing +=
+            play_token(playback->reply, token_next(reader), playback->results.form.shape);
+    }
+}
+
+static void play_packed(Playback *playback, Reader *reader) {
+    Buffer packed = {0};
+    for (int i = 0; i < TOKENS_A_STEP && reader->rest.length > 0; i++, playback->count++) {
+        packed.length = 0;
+        record_put_binary(&packed, record_next(reader));
+        RedisModule_ReplyWithStringBuffer(playback->reply, packed.data, packed.length);
+    }
+    buffer_free(&packed);
+}
+
 static void play_records(RedisModuleCtx *ctx, void *owner) {
     (void)ctx;
     Playback *playback = owner;
@@ -101,14 +122,10 @@ static void play_records(RedisModuleCtx *ctx, void *owner) {
     }
     Bytes batch = buffer_bytes(&records->first->records);
     Reader reader = {.rest = {batch.data + playback->played, batch.length - playback->played}};
-    for (int i = 0; i < TOKENS_A_STEP && reader.rest.length > 0; i++) {
-        if (playback->missing == 0)
-            playback->count++;
-        else
-            playback->missing--;
-        playback->missing +=
-            play_token(playback->reply, token_next(&reader), playback->results.form.shape);
-    }
+    if (playback->results.is_packed)
+        play_packed(playback, &reader);
+    else
+        play_tokens(playback, &reader);
     playback->played = reader.rest.length > 0 ? batch.length - reader.rest.length : 0;
     if (reader.rest.length == 0) batches_drop_first(records);
     pump_soon(&playback->task);

@@ -19,6 +19,7 @@ typedef struct {
 
 typedef struct {
     Form form;
+    bool is_packed;
     uint64_t id;
     size_t shards;
     Batches records;

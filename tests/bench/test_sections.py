@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.bench import one_server, puts, shards
+from tests.bench import one_server, puts, queries, shards
 from tests.bench.report import QUICK
 
 SECTIONS = (
@@ -10,6 +10,7 @@ SECTIONS = (
     one_server.memory,
     one_server.flatness,
     puts.puts,
+    queries.queries,
     shards.latency,
     shards.cluster_cost,
 )

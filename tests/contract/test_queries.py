@@ -263,8 +263,8 @@ def test_random_pipelines_get_a_reply_and_leave_nothing(server, mixed):
     )
     pieces = (
         "PAGE 2|MATCH sms|FIELDS F|LOCAL|FILTER F GT 3|FILTER F CONTAINS a|PROJECT F|ROWS F,F|"
-        "PLUCK F|GROUP F|GROUP F,F|COUNT|SUM F|MIN F|SAMPLE F|SORT F|TOP 2 F|LIMIT 1|RESHUFFLE F|COLLECT|"
-        "MAP same|WHERE same|FLATMAP split|ACCUMULATE same BY F|ARGS|AS|F"
+        "PLUCK F|GROUP F|GROUP F,F|COUNT|SUM F|MIN F|SAMPLE F|SORT F|TOP 2 F|LIMIT 1|"
+        "RESHUFFLE F|COLLECT|MAP same|WHERE same|FLATMAP split|ACCUMULATE same BY F|ARGS|AS|F"
     )
     answered = 0
     for _ in range(300):
