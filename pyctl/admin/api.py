@@ -141,6 +141,15 @@ class Admin:
         """
         return search.page(self.client, where, after, count, bodies, seconds)
 
+    def jobs_so_far(
+        self, where: JobFilter = ALL_JOBS, *, after: str | None = None, count: int = 50
+    ) -> Iterator[Page[JobInfo]]:
+        """As `jobs`, but in steps, and quicker for rare matches among many tubes.
+
+        Each step yields all that was found so far. The last one's cursor is for this method only.
+        """
+        return search.jobs_so_far(self.client, where, after, count)
+
     def each_job(self, where: JobFilter = ALL_JOBS, *, bodies: bool = False) -> Iterator[JobInfo]:
         """Yield every match, holding one page at a time."""
         return search.each(self.client, where, bodies)

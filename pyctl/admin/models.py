@@ -36,6 +36,8 @@ class Page(Generic[T]):
     cursor: str | None
     scanned: int = 0
     """For jobs: about how many were looked at, for progress against `Admin.scope`."""
+    scope: int = 0
+    """In a search that goes in steps: about how many `scanned` can come to, if that is known."""
 
 
 class Totals(NamedTuple):

@@ -136,10 +136,17 @@ class Sweep:
         self.scope: int = sum(size for _, size in self._sizes)
         self.scanned = 0
 
-    def pages(self, *last_steps: Word) -> Iterator[list[Any]]:
+    def pages(self, *last_steps: Word, after: str | None = None) -> Iterator[list[Any]]:
+        """`after` is a job's tube and cursor, with a space between."""
+        first, _, cursor = (after or "").partition(" ")
         for name, size in self._sizes:
             where, end = replace(self._where, tube=name.decode()), self.scanned + size
-            for part in scan(self._client, where, last_steps):
+            if name.decode() < first:
+                self.scanned = end
+                continue
+            for part in scan(
+                self._client, where, last_steps, cursor if where.tube == first else None
+            ):
                 self.scanned = end if part.cursor is None else min(self.scanned + part.scanned, end)
                 yield part.items
 
@@ -167,6 +174,23 @@ def page(
     return Page(list(map(read_job, records[:most])), after, scanned)
 
 
+def jobs_so_far(
+    client: Client, where: JobFilter, after: str | None, most: int
+) -> Iterator[Page[JobInfo]]:
+    if most < 1 or not _filters(where):
+        yield page(client, where, after, most, False, None)
+        return
+    sweep, jobs = Sweep(client, where), list[JobInfo]()
+    for records in sweep.pages(*_projection(False), after=after):
+        wanted = records[: most - len(jobs)]
+        jobs = [*jobs, *map(read_job, wanted)]
+        if len(jobs) == most:
+            cursor = dict(codec.pairs(wanted[-1]))["cursor"].decode()
+            yield Page(jobs, f"{jobs[-1].tube} {cursor}", sweep.scanned, sweep.scope)
+            return
+        yield Page(jobs, None, sweep.scanned, sweep.scope)
+
+
 def each(client: Client, where: JobFilter, bodies: bool) -> Iterator[JobInfo]:
     for records in Sweep(client, where).pages(*_projection(bodies)):
         yield from map(read_job, records)
@@ -189,12 +213,13 @@ def causes(client: Client, where: JobFilter, most: int) -> list[Cause]:
 
 def causes_so_far(client: Client, where: JobFilter, most: int) -> Iterator[Page[Cause]]:
     groups: dict[tuple[str | None, bytes | None], Cause] = {}
-    for pages, part in enumerate(scan(client, replace(where, state="buried"), _BY_CAUSE), 1):
-        for cause in map(_cause, part.items):
+    sweep = Sweep(client, replace(where, state="buried"))
+    for records in sweep.pages(*_BY_CAUSE):
+        for cause in map(_cause, records):
             known = groups.get(key := (cause.task, cause.exception))
             groups[key] = _joined(known, cause) if known else cause
         largest = heapq.nlargest(most, groups.values(), key=lambda cause: cause.jobs)
-        yield Page(largest, part.cursor, pages * MAX_BATCH)
+        yield Page(largest, None, sweep.scanned, sweep.scope)
 
 
 def _joined(one: Cause, other: Cause) -> Cause:

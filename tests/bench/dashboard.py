@@ -87,7 +87,7 @@ def dashboard(effort):
         ends = [last for _, last in loads if last]
         whole = f"{statistics.median(ends):,.0f}" if ends else ""
         verdict = f"under {TARGET_MS} ms: {'met' if first < TARGET_MS else 'MISSED'}"
-        rows.append((name, f"{first:,.0f}", whole, verdict))
+        rows.append((name, f"{first:,.0f}", whole, "" if name == "/metrics" else verdict))
     jobs = totals.pending + totals.buried
     title = f"The dashboard: {jobs:,} jobs, {totals.buried:,} failed, in {totals.tubes:,} tubes"
     show(title, ("Page", "ms", "ms to the end of a search that shows progress", "Target"), rows)

@@ -1,16 +1,14 @@
 """A choice of jobs, as a URL spells it, and the search for them."""
 
 import time
-from collections.abc import Iterator
 from typing import Any
 
-from pyctl.admin import Admin, Cause, JobFilter, JobInfo, Page
+from pyctl.admin import Cause, JobFilter, JobInfo
 from pyctl.web.searches import Search
 from pyctl.web.visit import PAGE_ROWS, Visit
 
 PARAMETERS = ("tube", "state", "task", "exception", "error", "body", "worker", "within")
 MOST_CAUSES = 50
-STEP_SECONDS = 0.05
 
 
 class Choice:
@@ -36,23 +34,9 @@ class Choice:
 
     def begin_jobs(self) -> Search[JobInfo]:
         after = self._visit.field("after") or None
-        steps = _job_steps(self._visit.admin, self.where, after)
+        steps = self._visit.admin.jobs_so_far(self.where, after=after, count=PAGE_ROWS)
         return self._visit.site.searches.begin(("jobs", after, *self.parameters.items()), steps)
 
     def begin_causes(self) -> Search[Cause]:
         steps = self._visit.admin.causes_so_far(self.where, count=MOST_CAUSES + 1)
         return self._visit.site.searches.begin(("causes", *self.parameters.items()), steps)
-
-    def scope(self) -> int:
-        return self._visit.admin.scope(self.where)
-
-
-def _job_steps(admin: Admin, where: JobFilter, after: str | None) -> Iterator[Page[JobInfo]]:
-    found = Page[JobInfo]([], after)
-    while True:
-        room = PAGE_ROWS - len(found.items)
-        part = admin.jobs(where, after=found.cursor, count=room, seconds=STEP_SECONDS)
-        found = Page(found.items + part.items, part.cursor, found.scanned + part.scanned)
-        yield found
-        if found.cursor is None or len(part.items) == room:
-            return

@@ -97,9 +97,11 @@ def test_a_tube_shows_its_policies_and_takes_actions(web, queue):
     assert "Dropped" not in settled(web, "/tubes")
 
 
-def test_jobs_are_paged_to_the_end(web, queue):
-    ids = [*queue.put_many("a", ["x"] * 70), *queue.put_many("b", ["x"] * 40)]
-    seen, path = [], "/jobs?state=ready"
+@pytest.mark.parametrize("path", ["/jobs?state=ready", "/jobs?body=x"])
+def test_jobs_are_paged_to_the_end(web, queue, path):
+    ids = [id for tube in "abc" for id in queue.put_many(tube, ["x"] * 55)]
+    queue.put("b", "y", delay=60)
+    seen = []
     while path:
         settled(web, path)
         response = web.get(path)
@@ -108,18 +110,18 @@ def test_jobs_are_paged_to_the_end(web, queue):
     assert sorted(seen) == sorted(ids)
 
 
-def test_a_slow_search_shows_its_progress_and_then_its_result(web, cluster, queue):
+def test_a_slow_search_shows_its_progress_and_then_its_result(web, queue):
     queue.put_many("emails", ["hay"] * 3000 + ["needle"])
-    real = Admin.jobs
-    steps = threading.Semaphore(1)
+    real, may_go_on = Admin.jobs_so_far, threading.Event()
 
-    def one_step_at_a_time(admin, where, **options):
-        assert steps.acquire(timeout=30)
-        return real(admin, where, **options | {"seconds": 0})
+    def held_after_one_step(*arguments, **options):
+        for step in real(*arguments, **options):
+            yield step
+            may_go_on.wait(30)
 
-    with mock.patch.object(Admin, "jobs", one_step_at_a_time):
-        wait_until(lambda: "Searching: 50 of 3,001 jobs" in words(web.get("/jobs?body=needle")))
-        steps.release(100)
+    with mock.patch.object(Admin, "jobs_so_far", held_after_one_step):
+        wait_until(lambda: "Searching: 1,000 of 3,001" in words(web.get("/jobs?body=needle")))
+        may_go_on.set()
         assert re.search(r"emails ready needle", settled(web, "/jobs?body=needle"))
 
 
