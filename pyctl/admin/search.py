@@ -116,9 +116,15 @@ def scan(
 ) -> Iterator[Page[Any]]:
     """Yield the matches among each page of jobs. `wanted` is how many the caller expects to use."""
     filters, size = _filters(where), min(wanted, MAX_BATCH)
+    results: list[Any] = []
     while True:
-        paging = options(PAGE=size, AFTER=after)
-        results, after = query(client, *_reader(where), *paging, *filters, *last_step)
+        words = *_reader(where), *options(PAGE=size, AFTER=after), *filters
+        # A query reads the projected fields of the jobs that it drops too, at ten times the cost.
+        is_sparse = bool(filters) and not results and last_step[0] == "PROJECT"
+        if is_sparse:
+            results, after = query(client, *words, "PLUCK", "id")
+        if results or not is_sparse:
+            results, after = query(client, *words, *last_step)
         yield Page(results, after, size if filters else len(results))
         if after is None:
             return
