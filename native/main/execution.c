@@ -72,25 +72,25 @@ static void end(RedisModuleCtx *ctx, Execution *execution) {
     free_unless_lent(execution);
 }
 
+/* What this server can answer for just now. */
 static Claim read_claim(RedisModuleCtx *ctx, const Plan *plan) {
     Claim claim = {0};
     int slot = source_only_slot(plan);
-    if (plan->is_local || plan->reader > READER_CALL) {
+    bool is_cluster = shards_membership() == MEMBERSHIP_CLUSTER;
+    /* A call that declares its key is checked by Redis Cluster, whatever other slots are doing. */
+    bool is_keyed = is_cluster && (plan->key.data || plan->holding);
+    if (plan->is_local || plan->reader > READER_CALL || is_keyed) {
         memset(&claim.slots, 0xff, sizeof claim.slots);
-    } else if (slot >= 0) {
-        /* In Redis Cluster each call declares a key, so Redis checks the slot itself. */
-        claim.is_moving = shards_owner(slot) && !shards_is_me(shards_owner(slot)) &&
-                          shards_membership() != MEMBERSHIP_CLUSTER;
-    } else if (shards_membership() == MEMBERSHIP_CLUSTER) {
+    } else if (is_cluster) {
         claim = cluster_own_claim(ctx);
         claim.is_moving |= handover_is_pending();
     } else {
         claim.slots = slots_of_this_server();
     }
-    if (slot >= 0) {
-        claim.slots = (SlotSet){0};
-        slots_toggle(&claim.slots, slot);
-    }
+    if (slot < 0) return claim;
+    claim.is_moving |= shards_owner(slot) && !slots_have(&claim.slots, slot);
+    claim.slots = (SlotSet){0};
+    slots_toggle(&claim.slots, slot);
     return claim;
 }
 

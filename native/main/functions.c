@@ -141,6 +141,7 @@ static void put_elements(Buffer *out, RedisModuleCallReply *reply, int type, int
 static void put_reply(Buffer *out, RedisModuleCallReply *reply, int depth) {
     int type = depth < DEEPEST_REPLY ? RedisModule_CallReplyType(reply) : REDISMODULE_REPLY_NULL;
     Token token = {VALUE_STRING, .string = {"", 0}};
+    const char *format;
     if (type == REDISMODULE_REPLY_ARRAY || type == REDISMODULE_REPLY_MAP ||
         type == REDISMODULE_REPLY_SET) {
         put_elements(out, reply, type, depth);
@@ -155,7 +156,7 @@ static void put_reply(Buffer *out, RedisModuleCallReply *reply, int depth) {
     else if (type == REDISMODULE_REPLY_BIG_NUMBER)
         token.string.data = RedisModule_CallReplyBigNumber(reply, &token.string.length);
     else if (type == REDISMODULE_REPLY_VERBATIM)
-        token.string.data = RedisModule_CallReplyVerbatim(reply, &token.string.length, NULL);
+        token.string.data = RedisModule_CallReplyVerbatim(reply, &token.string.length, &format);
     else if (type == REDISMODULE_REPLY_NULL)
         token = (Token){0};
     else

@@ -207,6 +207,7 @@ def test_call_gives_a_functions_own_reply(server):
     assert [r["value"] for r in ask(server, "CALL fetch KEY k")["results"]] == [b"v"]
     (result,) = ask(server, "CALL shapes ARGS KEY 2")["results"]
     assert result["value"] == [1, {"a": [b"KEY", b"2"]}, 0.5]
+    assert ask(server, "CALL endless")["results"][0]["value"][0][0][0]
     server.redis.lpush("list", 1)
     reply = ask(server, "CALL fetch KEY list")
     assert reply["results"] == []

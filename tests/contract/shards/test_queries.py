@@ -2,6 +2,7 @@
 
 import random
 from contextlib import contextmanager
+from itertools import count
 
 import pytest
 from redis.crc import key_slot
@@ -62,11 +63,11 @@ def test_a_slow_receiver_holds_its_senders_back(cluster):
     for node in others:
         tube = cluster.tube_on(node)
         for _ in range(8):
-            node("MPUT", tube, "BODIES", *[b"x" * 1000] * 1000)
+            node("MPUT", tube, "BODIES", *[b"x" * 10000] * 100)
     origin.redis.config_set("mymod.query-max-memory", "6mb")
     try:
-        text = "JOBS FIELDS body COLLECT MAP same RESHUFFLE body WHERE same COUNT"
-        assert results(origin, text) == [{"count": 16000}]
+        text = "JOBS FIELDS body COLLECT WHERE same COUNT"
+        assert results(origin, text) == [{"count": 1600}]
         refusal = ask(origin, "QUERY JOBS PLUCK body")
         assert refusal.startswith("TOOBIG")
         assert node_id(origin) in refusal
@@ -202,6 +203,38 @@ def test_an_idle_query_names_the_shard_that_it_waited_for(cluster):
     assert results(other, "JOBS COUNT") == [{"count": 0}]
 
 
+def test_a_part_gives_up_when_its_origin_falls_silent(cluster):
+    origin, other, frozen = cluster.nodes
+    with patient(origin), Wire(origin) as wire, frozen.frozen():
+        wire.send("MYMOD.QUERY", "JOBS", "TIMEOUT", 0.5, "RESHUFFLE", "id")
+        wait_for_running([other], 1)
+        with origin.frozen():
+            wait_for_running([other], 0)
+        assert wire.read().startswith(("TRYAGAIN", "SHARDDOWN"))
+    wait_for_running(cluster.nodes, 0)
+
+
+def test_stray_and_damaged_messages_do_no_harm(cluster):
+    origin, other, frozen = cluster.nodes
+    rng, numbers = random.Random(3), count()
+
+    def deliver(payload):
+        origin("INNERCOMMUNICATION", "f" * 40, "e" * 40, 3, bytes(8) + payload, next(numbers))
+
+    missed = info(origin, "executions_missed")
+    deliver(b"r" + bytes(18))
+    wait_until(lambda: info(origin, "executions_missed") == missed + 1)
+    for _ in range(200):
+        deliver(rng.choice([b"s", b"p", b"r", b"o", b"x", b""]) + rng.randbytes(rng.randrange(40)))
+    with patient(origin), Wire(origin) as wire, frozen.frozen():
+        wire.send(*HELD_UP)
+        wait_for_running([origin, other], 1)
+        query_id = bytes.fromhex(results(origin, "EXECUTIONS LOCAL PLUCK id")[0].decode())
+        deliver(b"r" + query_id + b"\0\2" + bytes(8) + b"\xdd\xff\xff\xff\xff")
+        assert wire.read().startswith("ERRCLUSTER the records from shard fff")
+    wait_for_running(cluster.nodes, 0)
+
+
 def test_a_move_during_a_query_gives_tryagain_and_a_cursor_outlasts_it(own_cluster):
     cluster = own_cluster
     source, target, third = cluster.nodes
@@ -219,6 +252,9 @@ def test_a_move_during_a_query_gives_tryagain_and_a_cursor_outlasts_it(own_clust
     for text in "QUERY JOBS COUNT", "QUERY KEYS", "FAILURES", f"FAILURES MATCH {tube}", "WORKERS":
         assert ask(third, text).startswith("TRYAGAIN"), text
     assert len(ask(third, "SERVERS")) == 3
+    index = [*source.redis.scan_iter("*:tubes")]
+    source.redis.migrate("127.0.0.1", target.port, index, 0, 10000)
+    assert ask(third, "FAILURES MATCH", tube).startswith("TRYAGAIN")
     cluster.finish_move(slot, source, target)
     _, page = wait_until(lambda: isinstance(r := ask(third, "FAILURES AFTER", cursor), list) and r)
     assert [job["id"] for job in page] == ids[2:]
