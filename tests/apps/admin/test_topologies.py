@@ -2,11 +2,15 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from pyctl.admin import FAILURES, Admin, JobFilter
 from tests.apps.admin.support import bodies_in, bury
 from tests.apps.client.support import Sentinel
+from tests.contract.shards.conftest import settled
 from tests.contract.shards.test_joined import HERE, THERE, join
-from tests.support.servers import Server
+from tests.support.cluster import Cluster
+from tests.support.servers import Server, wait_until
 
 
 def test_joined_servers():
@@ -30,27 +34,33 @@ def test_behind_sentinel(server):
         assert admin.shards()[0].info["tcp_port"] == server.port
 
 
-def test_a_move_and_a_retry_while_their_slots_move(cluster, admin, queue):
-    source, target, _ = cluster.tubes
-    bury(queue, source, 1500)
-    expected, homes = bodies_in(admin, source), dict(zip(cluster.tubes, cluster.nodes, strict=True))
+@pytest.fixture(scope="module")
+def moving_cluster():
+    """Slots go only to the last node: Redis can lose track of one that is moved straight back."""
+    with Cluster() as cluster:
+        yield settled(cluster)
 
-    def triage():
-        return admin.move(JobFilter(tube=source), target).run().done, admin.retry().run().done
 
+def test_a_move_goes_on_while_the_slots_of_its_tubes_move(moving_cluster):
+    first, second, last = moving_cluster.nodes
+    admin = Admin(second.url)
+    source, target = map(moving_cluster.tube_on, (first, second))
+    bury(admin.client, source, 1500)
+    expected, bulk = bodies_in(admin, source), admin.move(JobFilter(tube=source), target)
     with ThreadPoolExecutor() as pool:
-        work = pool.submit(triage)
-        for _ in range(5):
-            for tube in source, target:
-                cluster.move(tube, cluster.nodes[2])
-                cluster.move(tube, homes[tube])
-        assert work.result() == (1500, 1500)
-    assert bodies_in(admin, target) == expected and admin.totals().ready == 1500
+        work = pool.submit(bulk.run)
+        for tube, done in (source, 100), (target, 500):
+            wait_until(lambda done=done: bulk.progress.done >= done or work.done())
+            moving_cluster.move(tube, last)
+        assert work.result().done == 1500
+    assert bodies_in(admin, target) == expected and admin.count(JobFilter(tube=source)) == 0
 
 
-def test_a_tube_is_found_just_after_its_slot_has_moved(cluster, admin, queue):
-    tube = cluster.tubes[0]
-    bury(queue, tube, 3)
-    for node in [cluster.nodes[2], cluster.nodes[0]] * 3:
-        cluster.move(tube, node)
+def test_a_tube_is_found_just_after_its_slot_has_moved(moving_cluster):
+    first, second, last = moving_cluster.nodes
+    admin = Admin(second.url)
+    for _ in range(5):
+        tube = moving_cluster.tube_on(first, "other")
+        bury(admin.client, tube, 3)
+        moving_cluster.move(tube, last)
         assert admin.count(JobFilter(tube=tube)) == 3
