@@ -86,4 +86,5 @@ def _raw(secret: str) -> bytes:
 
 def _cookie_name(request: Request) -> str:
     # Browsers share cookies between the ports of a host.
-    return f"pyctl-session-{request.url.port or 0}"
+    port = request.headers["host"].rpartition(":")[2]
+    return f"pyctl-session-{port if port.isdigit() else 0}"

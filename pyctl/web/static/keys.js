@@ -1,4 +1,4 @@
-// Keyboard shortcuts, and the box that selects a whole page. Everything else works without scripts.
+// Keyboard shortcuts, and the box that selects a whole page.
 "use strict";
 (() => {
   const all = (selector) => [...document.querySelectorAll(selector)];

@@ -55,6 +55,19 @@
     (focused.isConnected ? focused : (neighbour ?? main)).focus({ preventScroll: true });
   }
 
+  // The last good page stays to be read. The next good one takes this banner away.
+  function warn(cause) {
+    let banner = document.getElementById("stale");
+    if (!banner) {
+      banner = Object.assign(document.createElement("p"), { id: "stale", className: "banner bad" });
+      banner.setAttribute("role", "alert");
+      main.prepend(banner);
+    }
+    const text = `What follows is out of date. ${cause}`;
+    if (banner.textContent !== text) banner.textContent = text;
+    main.dataset.refresh = "slow";
+  }
+
   // What the reader has selected, or is being asked about, must not change under them.
   function isHeld() {
     const selection = getSelection();
@@ -85,8 +98,10 @@
       if (response.status === 401) location.reload();
       const page = new DOMParser().parseFromString(await response.text(), "text/html");
       if (!page.querySelector("main[data-refresh]")) throw new Error("not one of our pages");
-      staleSince = null;
-      if (isWanted()) show(page);
+      const error = !main.querySelector("#error") && page.querySelector("#error .cause");
+      staleSince = error ? (staleSince ?? new Date()) : null;
+      if (error) warn(error.textContent);
+      else if (isWanted()) show(page);
     } catch {
       staleSince ??= new Date();
     }

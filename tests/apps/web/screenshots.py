@@ -51,9 +51,9 @@ def trade(queue, seconds):
     """A rush that the workers fall behind on, and then catch up with."""
     dice, began = random.Random(7), time.monotonic()
     for tick in range(seconds * 4):
-        rush = math.exp(-(((tick / (seconds * 4) - 0.55) * 7) ** 2))
+        rush = math.exp(-(((tick / (seconds * 4) - 0.45) * 8) ** 2))
         for tube, rate in RATES.items():
-            count = round(rate / 4 * dice.uniform(0.7, 1.3) * (1 + 1.3 * rush))
+            count = round(rate / 4 * dice.uniform(0.7, 1.3) * (1 + rush))
             bodies = [envelope("handle", dice.randrange(10**5)) for _ in range(count)]
             queue.put_many(tube, bodies, retries=3, backoff=5)
             for job in queue.reserve_many(tube, count=round(rate / 4 * dice.uniform(1.1, 1.6))):
@@ -120,7 +120,7 @@ def shoot_changes(page, url, directory):
 
 @click.command()
 @click.argument("directory", type=click.Path(path_type=Path))
-@click.option("--seconds", default=90, help="How much history to make.")
+@click.option("--seconds", default=250, help="How long jobs run. History holds the last 240.")
 def main(directory, seconds):
     with Cluster() as cluster, chromium() as browser:
         queue, page = pyctl.Client(cluster.primaries[0].url), browser.new_page()
@@ -132,7 +132,7 @@ def main(directory, seconds):
             job = stock(queue)
             trade(queue, seconds)
             staff(queue)
-            page.set_viewport_size({"width": 1120, "height": 730})
+            page.set_viewport_size({"width": 1120, "height": 760})
             page.emulate_media(color_scheme="light")
             page.goto(url)
             page.screenshot(path=directory / "readme.png")

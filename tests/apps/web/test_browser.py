@@ -211,6 +211,14 @@ def test_updates_wait_for_a_selection_and_say_when_they_fail(page, cluster, queu
     expect(live).to_contain_text("Stale since")
 
 
+def test_a_page_that_can_no_longer_be_made_stays_under_a_warning(page, url, queue):
+    job = queue.put("emails", "being read")
+    page.goto(f"{url}/job?id={job}")
+    queue.delete("emails", job)
+    expect(page.get_by_role("alert")).to_contain_text(f"out of date. There is no job {job}.")
+    expect(page.get_by_label("The body", exact=True)).to_have_text("being read")
+
+
 def test_no_page_is_wider_than_a_phone(page, url, queue):
     tube = "t" * 200
     [job] = fail(queue, tube, [envelope("n" * 300)], "E" * 300, "e" * 3000, "b" * 3000)

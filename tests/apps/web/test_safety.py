@@ -1,15 +1,19 @@
 """Who gets in, and what they may change."""
 
 import asyncio
+import re
 import time
 
 import httpx
 import pytest
 from fastapi import FastAPI
 
+import pyctl
 from pyctl.web import Dashboard, login
 from pyctl.web.pages import PAGES
 from tests.apps.web.support import SAME_ORIGIN, fail
+from tests.support.commands import ROOT
+from tests.support.servers import Server
 
 PASSWORD = "open sesame"
 CHANGES = [path for method, path, _ in PAGES if method == "POST"]
@@ -183,6 +187,29 @@ def test_the_app_around_it_can_decide_who_gets_in(queue, authorize):
     assert web.get("/tubes/metrics").status_code == 401
     page = web.get("/tubes/tubes", headers={"X-User": "staff"}).text
     assert 'href="/tubes/tube?name=emails"' in page and 'data-url="/tubes/tubes"' in page
+
+
+def test_the_documented_viewer_sees_every_page():
+    rule = re.search(r"^user (viewer .*)", (ROOT / "docs/admin.md").read_text(), re.M)[1]
+    with Server() as server:
+        server.redis.execute_command("ACL", "SETUSER", *rule.split())
+        [job] = fail(pyctl.Client(server.url), "emails", ["x"], "Oops", "no")
+        url = server.url.replace("//", "//viewer:change-me@")
+        web = visitor(Dashboard(url, local=True))
+        paths = [
+            "",
+            "tubes",
+            "jobs",
+            "failures",
+            "workers",
+            "schedules",
+            "cluster",
+            "doctor",
+            "keys",
+        ]
+        for path in [*paths, "metrics", "tube?name=emails", f"job?id={job}"]:
+            assert web.get(f"/{path}").status_code == 200, path
+        assert "NOPERM" in web.post(DROP).text
 
 
 def test_every_response_has_the_policy(url, job):
