@@ -207,11 +207,17 @@ static void advance(RedisModuleCtx *ctx, void *owner) {
     Execution *execution = owner;
     Stage *waiting = dispatch(ctx, execution);
     bool may_read = execution->is_reading && stage_has_room(execution->first);
+    if ((waiting || may_read) && pace_must_rest(&execution->pace)) {
+        pump_after(&execution->advance, PACE_REST_MILLISECONDS);
+        return;
+    }
     char *error = NULL;
+    int64_t start = monotonic_us();
     if (waiting)
         error = functions_run_stage(ctx, execution->user, waiting);
     else if (may_read)
         error = read_on(ctx, execution);
+    pace_add_work(&execution->pace, monotonic_us() - start);
     execution->progress++;
     if (!error && pipeline_memory(execution->pipeline) > (size_t)settings.query_max_memory)
         error = over_the_cap();

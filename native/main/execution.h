@@ -5,6 +5,7 @@
 
 #include "exec/pipeline.h"
 #include "main/cluster_nodes.h"
+#include "main/pace.h"
 #include "main/pump.h"
 #include "main/shards.h"
 #include "main/source.h"
@@ -52,6 +53,7 @@ struct Execution {
     uint64_t progress, records;
     int64_t started_us;
     long long patience_ms;
+    Pace pace;
     Task advance, orphaned;
     TAILQ_ENTRY(Execution) link;
 };

@@ -17,7 +17,7 @@
 #include "main/tubes.h"
 
 /* A call to Lua is sized by how long the last one took. */
-enum { CALL_MICROSECONDS = 700, FIRST_CALL = 32, LARGEST_CALL = 1024, MOST_NAMES = 128 };
+enum { CALL_MICROSECONDS = 550, FIRST_CALL = 32, LARGEST_CALL = 1024, MOST_NAMES = 128 };
 enum { SCAN_COUNT = 200, LEAST_SCAN_COUNT = 10, RECENT_KEYS = 4096, DEFAULT_ITEMS = 100 };
 
 struct Source {

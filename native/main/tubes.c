@@ -20,10 +20,14 @@ enum { RETRY_MILLISECONDS = 100, OFFER_MILLISECONDS = 2000, LEASE_TIME_DIGITS = 
 enum { ERRAND_SETTLE = 's', ERRAND_NEW_TUBE = 'n' };
 
 static RedisModuleDict *tracked;
-static uint64_t offer_era = 1;
+static uint64_t offer_era = 1, last_call;
 
 void tubes_start(void) {
     tracked = RedisModule_CreateDict(NULL);
+}
+
+uint64_t tubes_last_call(void) {
+    return last_call;
 }
 
 size_t tubes_tracked(void) {
@@ -155,7 +159,7 @@ static void put_lease_stem(Buffer *buffer, uint64_t now) {
 /* The description of the calls that lua/dispatch.lua reads. */
 static RedisModuleString *describe(const Call *calls, size_t count, size_t waiters, Caller caller) {
     static Buffer buffer;
-    uint64_t now = clock_now();
+    uint64_t now = last_call = clock_now();
     buffer.length = 0;
     wire_put_uint(&buffer, now, 7);
     wire_put_uint(&buffer, waiters, 4);

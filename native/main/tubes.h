@@ -69,5 +69,7 @@ void tubes_forget_offers(void);
 /* Whether this server serves the tube, as far as its topology tells. */
 bool tubes_is_local(Bytes name);
 
+/* When a tube was last called, by clock_now(). */
+uint64_t tubes_last_call(void);
 size_t tubes_tracked(void);
 void tubes_start(void);

@@ -110,34 +110,36 @@ def put_times_during(cluster, action):
     return times
 
 
+def timed_beside_puts(cluster, times, action):
+    costs = []
+    times += put_times_during(cluster, lambda: costs.append(timed(cluster, action)))
+    return costs[0]
+
+
 def show_grouped_count(effort, cluster, jobs):
+    """A query rests while the queue is in use, so it is timed both ways."""
     counts = count_by_query(cluster)
     assert counts == count_in_python(cluster)
     assert sum(counts.values()) == jobs
-    ways = (partial(way, cluster) for way in (count_in_python, count_by_query))
-    paging, query = alternate(effort, *(partial(timed, cluster, way) for way in ways))
-    ratio = paging.seconds / query.seconds
-    rows = [
-        ("JOBS pages, counted in Python", f"{paging.seconds:.2f}", f"{paging.cpu_seconds:.2f}"),
-        (
-            "QUERY",
-            f"{query.seconds:.2f}",
-            f"{query.cpu_seconds:.2f}",
-            f"{ratio:.1f}x",
-            at_least(ratio, 3),
-        ),
-    ]
-    show(f"Counting {jobs:,} jobs by task", ("", "Seconds", "CPU seconds", "Speed", "Target"), rows)
+    paging, query = partial(count_in_python, cluster), partial(count_by_query, cluster)
+    query_puts = []
+    idle = alternate(effort, partial(timed, cluster, query), partial(timed, cluster, paging))
+    in_use = alternate(
+        effort,
+        partial(timed_beside_puts, cluster, query_puts, query),
+        partial(timed_beside_puts, cluster, [], paging),
+    )
+    rows = []
+    for label, (ours, theirs) in ("Alone", idle), ("Beside puts", in_use):
+        ratio = theirs.seconds / ours.seconds
+        figures = theirs.seconds, theirs.cpu_seconds, ours.seconds, ours.cpu_seconds
+        rows.append((label, *(f"{n:.2f}" for n in figures), f"{ratio:.1f}x", at_least(ratio, 3)))
+    columns = "", "JOBS pages s", "CPU s", "QUERY s", "CPU s", "Speed", "Target"
+    show(f"Counting {jobs:,} jobs by task", columns, rows)
 
-    def count_over_and_over():
-        end = time.monotonic() + 2 * effort.seconds
-        while time.monotonic() < end:
-            count_by_query(cluster)
-
-    times = put_times_during(cluster, count_over_and_over)
-    p99 = statistics.quantiles(times, n=100, method="inclusive")[-1]
+    p99 = statistics.quantiles(query_puts, n=100, method="inclusive")[-1]
     verdict = f"p99 under {PUT_P99_MS} ms: {'met' if p99 < PUT_P99_MS else 'MISSED'}"
-    row = str(len(times)), f"{statistics.median(times):.1f}", f"{p99:.1f}", verdict
+    row = str(len(query_puts)), f"{statistics.median(query_puts):.1f}", f"{p99:.1f}", verdict
     show("PUT while that query runs", ("Puts", "Median ms", "p99 ms", "Target"), [row])
 
 
