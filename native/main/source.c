@@ -17,7 +17,7 @@
 #include "main/tubes.h"
 
 /* A call to Lua is sized by how long the last one took. */
-enum { CALL_MICROSECONDS = 550, FIRST_CALL = 32, LARGEST_CALL = 1024, MOST_NAMES = 128 };
+enum { CALL_MICROSECONDS = 550, SMALLEST_CALL = 24, LARGEST_CALL = 1024, MOST_NAMES = 128 };
 enum { SCAN_COUNT = 200, LEAST_SCAN_COUNT = 10, RECENT_KEYS = 4096, DEFAULT_ITEMS = 100 };
 
 struct Source {
@@ -83,7 +83,7 @@ static RedisModuleString *request_of(const Plan *plan) {
 
 Source *source_open(const Plan *plan, RedisModuleUser *user, const SlotSet *slots, uint64_t seed) {
     Source *source = allocate(sizeof *source);
-    *source = (Source){plan, user, .request = request_of(plan), .call_size = FIRST_CALL};
+    *source = (Source){plan, user, .request = request_of(plan), .call_size = SMALLEST_CALL};
     if (plan->match.data) source->pattern = copy_bytes(plan->match.data, plan->match.length);
     source->survey.index = plan->reader == READER_WORKERS     ? INDEX_WORKERS
                            : plan->reader == READER_SCHEDULES ? INDEX_SCHEDULED
@@ -326,10 +326,15 @@ static RedisModuleCallReply *call_reader(RedisModuleCtx *ctx, const Source *sour
     return reply;
 }
 
-static void resize_calls(Source *source, size_t most, int64_t microseconds) {
-    size_t fitting = most * CALL_MICROSECONDS / (microseconds > 0 ? microseconds : 1) + 1;
-    size_t largest = 2 * source->call_size < LARGEST_CALL ? 2 * source->call_size : LARGEST_CALL;
-    source->call_size = fitting < largest ? fitting : largest;
+static size_t clamp(size_t value, size_t least, size_t most) {
+    return value < least ? least : value > most ? most : value;
+}
+
+/* Part of a call's cost is fixed, so without a floor a slow moment would leave the calls tiny. */
+static void resize_calls(Source *source, size_t done, int64_t microseconds) {
+    size_t fitting = done * CALL_MICROSECONDS / (microseconds > 0 ? microseconds : 1);
+    size_t gradual = clamp(fitting, source->call_size / 2, source->call_size * 2);
+    source->call_size = clamp(gradual, SMALLEST_CALL, LARGEST_CALL);
 }
 
 static bool describe(RedisModuleCtx *ctx, Source *source, Batches *out) {

@@ -6,6 +6,7 @@
 local fields = require("fields")
 local jobs = require("jobs")
 local paging = require("paging")
+local ready = require("ready")
 local sheets = require("sheets")
 local spec = require("spec")
 local tubes = require("tubes")
@@ -22,9 +23,19 @@ local function job_at(span, index)
   local job = span.job
   if job.id ~= span.base + index then
     jobs.become(job, span.base + index, span.records[index], span.last)
-    job.state, job.hold, job.failure = span.walk.state, span.walk.hold, nil
+    job.state = job.id < span.ready_before and "ready" or span.walk.state
+    job.hold, job.failure = span.walk.hold, nil
   end
   return job
+end
+
+-- Finding a job's state costs a look-up, but a ready job tells of the rest of its run.
+local function note_ready_run(span, job)
+  for _, run in ipairs(ready.runs_from(span.tube, jobs.rank(job), job.id, 1)) do
+    if run[2] <= job.id and job.id < run[2] + run[3] then
+      span.ready_before = run[2] + run[3]
+    end
+  end
 end
 
 -- Each sets list[shift + index] for every index of the span.
@@ -69,6 +80,10 @@ local function fill_rest(span, sheet, shift, places)
     local job = job_at(span, index)
     for _, place in ipairs(places) do
       lists[place][shift + index] = reads[columns[place]](span.tube, job) or false
+    end
+    local was_looked_up = not span.walk.state and job.id >= span.ready_before
+    if was_looked_up and job.state == "ready" and index < span.to then
+      note_ready_run(span, job)
     end
     if job.failure then
       sheet.bytes = sheet.bytes + #(job.failure.error or "") + #(job.failure.backtrace or "")
@@ -122,7 +137,7 @@ function reader.open(request)
     local tube = tubes.open(name)
     local span = { tube = tube, stem = request.wants.cursor and sheets.cursor_stem(name) }
     return paging.walk(tube, request.state, position, sheet.room, function(walk, first, records)
-      span.walk, span.base, span.records = walk, first - 1, records
+      span.walk, span.base, span.records, span.ready_before = walk, first - 1, records, 0
       local index = 1
       while index <= #records and walk.room > 0 do
         if records[index] then

@@ -68,10 +68,12 @@ end
 local function add_stored(tube, walk, block, id)
   local first, limit = max(id, block * SIZE), (block + 1) * SIZE
   limit = block == tube.block and tube.next_id or limit
+  local least = 1
   while first < limit and walk.room > 0 do
-    local count = min(limit - first, max(walk.room, LEAST_FETCHED))
+    local count = min(limit - first, max(walk.room, least))
     add(tube, walk, first, count, 0)
-    first = first + count
+    -- If there is still room, the block has gaps.
+    first, least = first + count, LEAST_FETCHED
   end
 end
 

@@ -201,6 +201,13 @@ def test_limit_stops_the_reader(server):
     assert server.redis.info("commandstats")["cmdstat_type"]["calls"] < 25000
 
 
+def test_jobs_are_fetched_many_at_once(server):
+    server("MPUT", "t", "BODIES", *[b"x" * 1000] * 1000)
+    server.redis.config_resetstat()
+    assert results(server, "JOBS FILTER body CONTAINS x COUNT") == [{"count": 1000}]
+    assert server.redis.info("commandstats")["cmdstat_hmget"]["calls"] < 50
+
+
 def test_call_gives_a_functions_own_reply(server):
     load_steps(server)
     server.redis.set("k", "v")
