@@ -8,12 +8,20 @@ from pyctl.client.sync import Client
 from pyctl.core import codec
 from pyctl.core.calls import Plan
 from pyctl.core.codec import Word
-from pyctl.core.errors import AccessError, Error, NotFoundError, ShardDownError
+from pyctl.core.errors import (
+    AccessError,
+    ConnectionFailedError,
+    Error,
+    NotFoundError,
+    ShardDownError,
+)
 
 T = TypeVar("T")
 
 # A query ends by itself when it makes no progress, but may well work for long.
 PATIENCE = 300
+# For one that reads only a page of jobs, or none: the server that was asked may have frozen.
+BRIEF_PATIENCE = 5
 LOCAL_PATIENCE = 1
 
 
@@ -24,14 +32,15 @@ class Answer(NamedTuple):
 
 def query(client: Client, *words: Word) -> Answer:
     """Run a query on all shards. The answer is whole, or it is an error."""
-    return _answer(client.command("QUERY", None, *words, patience=PATIENCE))
+    patience = PATIENCE if words[0] == "JOBS" and "PAGE" not in words else BRIEF_PATIENCE
+    return _answer(client.command("QUERY", None, *words, patience=patience))
 
 
 def gather(client: Client, reader: str, *words: Word) -> tuple[list[Any], list[Unreachable]]:
     """As `query`, but with a shard down, join the results of the others and name it."""
     try:
         return query(client, reader, *words).results, []
-    except ShardDownError:
+    except (ShardDownError, ConnectionFailedError):
         replies = client.command_on(
             client.primaries(), "QUERY", reader, "LOCAL", *words, patience=LOCAL_PATIENCE
         )
@@ -43,6 +52,8 @@ def gather(client: Client, reader: str, *words: Word) -> tuple[list[Any], list[U
             unreachable.append(Unreachable(str(address), str(reply)))
         else:
             results += _answer(reply).results
+    if len(unreachable) == len(replies):
+        raise ConnectionFailedError(" ".join(shard.error for shard in unreachable))
     return results, unreachable
 
 
