@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import get_args
 
@@ -36,13 +37,16 @@ class _Collector:
     admin: Admin
 
     def collect(self) -> Iterator[Metric]:
-        tubes, workers = self.admin.tubes(), self.admin.workers()
+        # Together, because each would wait for a silent shard.
+        with ThreadPoolExecutor() as threads:
+            shards, live = threads.submit(self.admin.shards), threads.submit(self.admin.workers)
+            tubes, workers = self.admin.tubes(), live.result()
         yield from _of_tubes(tubes.items)
         # Workers are spread over the shards, so with one missing every count would be wrong.
         if not workers.unreachable:
             yield from _of_workers(workers.items)
         silent = {shard.address for shard in tubes.unreachable + workers.unreachable}
-        yield from _of_shards(self.admin.shards(), silent)
+        yield from _of_shards(shards.result(), silent)
 
 
 def _gauge(name: str, text: str, label: str, values: Mapping[str, float | None]) -> Metric:

@@ -1,10 +1,11 @@
 """The first page, and the box that finds a job or a tube."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from starlette.responses import RedirectResponse, Response
 
-from pyctl.core.errors import CommandError, NotFoundError, ShardDownError, TryAgainError
+from pyctl.core.errors import CommandError, Error, NotFoundError
 from pyctl.web import charts
 from pyctl.web.visit import Visit
 
@@ -18,17 +19,17 @@ CHARTS = (
 
 def overview(visit: Visit) -> Response:
     admin = visit.admin
-    totals, busiest = admin.overview(BUSIEST)
-    points, history_error = [], None
-    try:
-        points = admin.history()
-    except (ShardDownError, TryAgainError) as error:
-        history_error = error
+    # Together, because each would wait for a silent shard.
+    with ThreadPoolExecutor() as threads:
+        history, workers = threads.submit(admin.history), threads.submit(admin.worker_counts)
+        totals, busiest = admin.overview(BUSIEST)
+    history_error = history.exception()
+    points = [] if isinstance(history_error, Error) else history.result()
     return visit.render(
         "overview.html",
         totals=totals,
         busiest=busiest,
-        workers=admin.worker_counts(),
+        workers=workers.result(),
         charts=[(title, unit, charts.draw(points, fields)) for title, unit, fields in CHARTS],
         history_error=history_error,
     )

@@ -36,7 +36,8 @@ def queue(cluster):
 
 @pytest.fixture
 def url(cluster):
-    with dashboard(cluster.primaries[0].url) as url:
+    # Patient, so that neither a busy machine nor a shard that a test freezes counts as an outage.
+    with dashboard(f"{cluster.primaries[0].url}?socket_timeout=30") as url:
         yield url
 
 

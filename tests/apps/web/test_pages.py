@@ -312,6 +312,18 @@ def test_metrics(web, cluster, queue):
     assert set(re.findall(r"pyctl_[a-z_]+", documented)) == names
 
 
+def test_the_server_that_is_asked_may_be_the_silent_one(cluster, queue, monkeypatch):
+    for name in "admin.reading.BRIEF_PATIENCE", "core.session.OTHER_SHARDS_SECONDS":
+        monkeypatch.setattr(f"pyctl.{name}", 0)
+    asked, other, _ = cluster.primaries
+    queue.put(tube := cluster.tube_on(other), "x")
+    with dashboard(pyctl.Client(asked.url, socket_timeout=0.5, deadline=0.1)) as url:
+        httpx.get(f"{url}/tubes", trust_env=False)
+        with asked.frozen():
+            text = words(httpx.get(f"{url}/tubes", trust_env=False, timeout=30))
+    assert f"Shard 127.0.0.1:{asked.port} is unreachable" in text and f"{tube} 1" in text
+
+
 def test_with_no_server_it_says_so_and_keeps_the_password_to_itself():
     with Server() as server:
         port = server.port
