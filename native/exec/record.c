@@ -208,7 +208,12 @@ Bytes record_field(Bytes record, Bytes name) {
     Reader reader = {.rest = record};
     Token head = token_next(&reader);
     for (int64_t i = 0; head.type == VALUE_MAP && i < head.integer && !reader.failed; i++) {
-        Token key = token_of(record_next(&reader));
+        Reader before = reader;
+        Token key = token_next(&reader);
+        if (key.type >= VALUE_ARRAY) {
+            reader = before;
+            record_next(&reader);
+        }
         Bytes value = record_next(&reader);
         if (key.type == VALUE_STRING && key.string.length == name.length &&
             memcmp(key.string.data, name.data, name.length) == 0)

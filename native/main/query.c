@@ -10,6 +10,7 @@
 #include "main/membership.h"
 #include "main/server.h"
 #include "main/settings.h"
+#include "main/survey.h"
 #include "main/text.h"
 
 enum { CHECKS_A_TIMEOUT = 4, LONGEST_CHECK_MILLISECONDS = 250, LONGEST_ERROR = 1000 };
@@ -292,8 +293,7 @@ static Buffer choose_shards(Query *query, const Plan *plan) {
     if (!only && slot >= 0) only = shards_owner(slot) ? shards_owner(slot) : membership_my_id();
     size_t count = query->results.shards = only ? 1 : shards_count();
     query->checks_claims = !only && plan->reader <= READER_CALL;
-    for (unsigned i = 0; query->checks_claims && i < SLOT_COUNT; i++)
-        if (shards_owner(i)) slots_toggle(&query->unclaimed, i);
+    if (query->checks_claims) query->unclaimed = slots_of_all_servers();
 
     Buffer ids = {0};
     query->parts = allocate((count + 1) * sizeof(Part));

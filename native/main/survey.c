@@ -1,17 +1,30 @@
 #include "main/survey.h"
 
 #include "main/library.h"
-#include "main/shards.h"
+#include "main/membership.h"
 #include "main/text.h"
 
 enum { SLOTS_A_GROUP = 256, MOST_SLOTS = 128 };
 
-SlotSet slots_of_this_server(void) {
+static SlotSet owned_slots(bool only_mine) {
     SlotSet slots = {0};
-    bool alone = shards_membership() == MEMBERSHIP_ALONE;
-    for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
-        if (alone || shards_is_me(shards_owner(slot))) slots_toggle(&slots, slot);
+    const Topology *topology = membership_topology();
+    if (shards_membership() == MEMBERSHIP_ALONE) memset(&slots, 0xff, sizeof slots);
+    for (size_t i = 0; topology && i < topology->range_count; i++) {
+        const SlotRange *range = &topology->ranges[i];
+        if (only_mine && !shards_is_me(&range->owner)) continue;
+        for (unsigned slot = range->first; slot <= range->last; slot++)
+            slots_toggle(&slots, slot);
+    }
     return slots;
+}
+
+SlotSet slots_of_this_server(void) {
+    return owned_slots(true);
+}
+
+SlotSet slots_of_all_servers(void) {
+    return owned_slots(false);
 }
 
 RedisModuleString *survey_registry(RedisModuleCtx *ctx, Index index, unsigned slot) {

@@ -18,6 +18,7 @@ typedef struct {
 
 /* All slots on a lone server, else those that the topology gives it. */
 SlotSet slots_of_this_server(void);
+SlotSet slots_of_all_servers(void);
 
 /* Appends a few more names, perhaps none, as wire strings. They come from at most `most_slots`
  * slots; above 1, call this only from the pump. On failure it sets library_error() and stays at the

@@ -1,7 +1,8 @@
 """Queries over several shards, and what happens when something goes missing."""
 
 import random
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from itertools import count
 
 import pytest
@@ -189,6 +190,45 @@ def test_a_query_is_listed_and_stops_everywhere_when_its_client_leaves(cluster, 
             wait_for_running([origin, other], 0)
     assert ask(origin, "EXECUTIONS") == []
     assert info(origin, "executions_abandoned") == before + 1
+
+
+def test_waiting_queries_hold_no_thread_and_resume(cluster):
+    origin, other, frozen = cluster.nodes
+    origin("MPUT", cluster.tube_on(origin), "BODIES", "a", "b")
+    with patient(origin), ExitStack() as stack:
+        with frozen.frozen():
+            wires = [stack.enter_context(Wire(origin)).send(*HELD_UP) for _ in range(10)]
+            wait_for_running([origin, other], 10)
+            assert results(origin, "JOBS LOCAL COUNT") == [{"count": 2}]
+        assert [wire.read()[3] for wire in wires] == [[[b"count", 2]]] * 10
+
+
+def test_counts_are_exact_or_refused_while_slots_move(own_cluster):
+    cluster = own_cluster
+    tubes = [f"t{n}" for n in range(6)]
+    for tube in tubes * 3:
+        cluster.owner(tube)("MPUT", tube, "BODIES", *[b"x"] * 1000)
+
+    def reshard():
+        for number, tube in enumerate(tubes):
+            others = [node for node in cluster.nodes if node is not cluster.owner(tube)]
+            cluster.move(tube, others[number % 2])
+
+    def is_exact(node):
+        reply = ask(node, "QUERY JOBS RESHUFFLE id COUNT PLUCK count")
+        assert (
+            reply.startswith("TRYAGAIN") if isinstance(reply, str) else reply["results"] == [18000]
+        )
+        return isinstance(reply, dict)
+
+    with ThreadPoolExecutor(1) as pool:
+        moving = pool.submit(reshard)
+        while not moving.done():
+            for node in cluster.nodes:
+                is_exact(node)
+        moving.result()
+    for node in cluster.nodes:
+        wait_until(lambda n=node: is_exact(n))
 
 
 def test_an_idle_query_names_the_shard_that_it_waited_for(cluster):
