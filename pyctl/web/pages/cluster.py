@@ -1,7 +1,10 @@
 """Shards, their health and their keys."""
 
+from collections.abc import Iterator
+
 from starlette.responses import Response
 
+from pyctl.admin import Finding, Page
 from pyctl.core.errors import NotFoundError
 from pyctl.web.visit import PAGE_ROWS, Visit
 
@@ -21,7 +24,11 @@ def shard(visit: Visit) -> Response:
 
 
 def doctor(visit: Visit) -> Response:
-    return visit.render("doctor.html", findings=visit.admin.doctor())
+    def examine() -> Iterator[Page[Finding]]:
+        yield Page(visit.admin.doctor(), None)
+
+    found = visit.site.searches.begin("doctor", examine()).result()
+    return visit.render("doctor.html", found=found)
 
 
 def keys(visit: Visit) -> Response:

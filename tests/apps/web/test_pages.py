@@ -250,6 +250,7 @@ def test_the_cluster_shows_shards_links_info_and_keys(web, cluster, queue):
     for node in cluster.primaries:
         assert f"127.0.0.1:{node.port}" in text
     assert f"tcp_port {node.port}" in settled(web, "/shard", address=f"127.0.0.1:{node.port}")
+    assert "Persistence problem Nothing is saved" in settled(web, "/doctor")
     keys = re.findall(r'href="(/key\?[^"]*)"', web.get("/keys?match=*emails*").text)
     assert any("hello" in web.get(html.unescape(key)).text for key in keys)
 
