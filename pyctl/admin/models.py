@@ -54,6 +54,7 @@ class Totals(NamedTuple):
     """Failed attempts, including those that were retried."""
     oldest_ready_age_ms: int | None
     oldest_ready_tube: str | None
+    oldest_ready_id: int | None
     unreachable: list[Unreachable]
 
     @property

@@ -31,12 +31,18 @@ _PAUSED, _PER = Tube._fields.index("paused"), Tube._fields.index("per")
 
 def overview(client: Client, count: int) -> tuple[Totals, list[Tube]]:
     columns = ["name", WIRE["oldest_ready_age_ms"], *(WIRE[field] for field in SUMMED)]
+    columns.append("oldest-ready-id")
     rows, unreachable = gather(client, "TUBES", "ROWS", ",".join(columns))
     sums = {field: sum(row[index] for row in rows) for index, field in enumerate(SUMMED, 2)}
-    ages = ((row[1], row[0].decode()) for row in rows if row[1] is not None)
-    age, tube = max(ages, default=(None, None))
+    ages = ((row[1], row[0].decode(), row[-1]) for row in rows if row[1] is not None)
+    age, tube, job_id = max(ages, default=(None, None, None))
     totals = Totals(
-        len(rows), **sums, oldest_ready_age_ms=age, oldest_ready_tube=tube, unreachable=unreachable
+        len(rows),
+        **sums,
+        oldest_ready_age_ms=age,
+        oldest_ready_tube=tube,
+        oldest_ready_id=job_id,
+        unreachable=unreachable,
     )
     fullest = heapq.nsmallest(count, rows, key=lambda row: (-sum(row[2:6]), row[0]))
     return totals, _described(client, fullest)

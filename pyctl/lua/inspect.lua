@@ -16,7 +16,7 @@ local tubes = require("tubes")
 
 local max = math.max
 
-local MOST_RANKS, OLDEST_IDS = 16, 16
+local MOST_RANKS, MOST_BEHIND, OLDEST_IDS = 16, 16, 16
 
 local inspect = {}
 
@@ -75,20 +75,42 @@ local function ready_since(job)
   return max(job.created, jobs.due(job), job.retried or 0)
 end
 
--- Looks at the first job of each priority or, if those are many, also at the oldest jobs.
-local function oldest_ready_age(tube)
-  if tube.ready == 0 then
-    return false
+local function elder(job, other)
+  return (not other or ready_since(job) < ready_since(other)) and job or other
+end
+
+-- The oldest among a priority's first job and those behind it. Later ids are younger, unless the
+-- first has waited only since a delay or a kick.
+local function oldest_from(tube, job)
+  if ready_since(job) == job.created or tube.ready == 1 then
+    return job
   end
-  local since, ids, is_complete = context.now, ready.leaders(tube, MOST_RANKS)
+  job.order = jobs.rank(job)
+  for _, later in ipairs((paging.page(tube, "ready", paging.cursor(job), MOST_BEHIND))) do
+    job = elder(later, job)
+  end
+  return job
+end
+
+-- The id and age of the job that has been ready for longest, or false. It looks at the front of
+-- each priority and, if those are many, also at the lowest ids.
+function inspect.oldest_ready(tube)
+  if tube.ready == 0 then
+    return false, false
+  end
+  local oldest
+  local ids, is_complete = ready.leaders(tube, MOST_RANKS)
   for _, id in ipairs(ids) do
     local job = jobs.load(tube, id)
-    since = job and math.min(since, ready_since(job)) or since
+    oldest = job and elder(oldest_from(tube, job), oldest) or oldest
   end
   for _, job in ipairs(is_complete and {} or paging.page(tube, "all", nil, OLDEST_IDS)) do
-    since = states.of(tube, job) == "ready" and math.min(since, ready_since(job)) or since
+    oldest = states.of(tube, job) == "ready" and elder(job, oldest) or oldest
   end
-  return reply.milliseconds(context.now - since)
+  if not oldest then
+    return false, false
+  end
+  return oldest.id, reply.milliseconds(max(context.now - ready_since(oldest), 0))
 end
 
 -- In the order of spec.counters.
@@ -102,6 +124,7 @@ end
 function inspect.describe(tube)
   local rare, paused = tubes.rare(tube), tube.paused_until > context.now
   local timed = paused and tube.paused_until < tubes.NEVER
+  local oldest_id, oldest_age = inspect.oldest_ready(tube)
   local description = {
     "name", tube.name,
     "current-using", rare.using,
@@ -111,7 +134,8 @@ function inspect.describe(tube)
     "paused", paused and 1 or 0,
     "pause", reply.seconds(timed and rare.pause or 0),
     "pause-time-left", timed and math.floor((tube.paused_until - context.now) / 1e6) or 0,
-    "oldest-ready-age-ms", oldest_ready_age(tube),
+    "oldest-ready-id", oldest_id,
+    "oldest-ready-age-ms", oldest_age,
     "rate", rare.rate,
     "per", reply.seconds(rare.per),
     "running", rare.running,

@@ -8,8 +8,6 @@ local spec = require("spec")
 local store = require("store")
 
 local UNIQUE, ORIGIN = repeats.UNIQUE, repeats.ORIGIN
--- first id, count, 1 if a unique key was already held
-local OUTCOME = ">I7I2B"
 local HISTORY =
   { "reserves", "attempt", "timeouts", "releases", "buries", "kicks", "failures", "losses" }
 
@@ -29,17 +27,15 @@ end
 function produce.once(tube, options, bodies, first, final)
   produce.check_direct(options)
   local token, key = options.TOKEN, options.UNIQUE and UNIQUE .. options.UNIQUE
-  local count, id, duplicate = final - first + 1
-  local outcome = token and repeats.recall(tube, token)
-  if outcome then
-    local stored
-    id, stored, duplicate = struct.unpack(OUTCOME, outcome)
-    if stored ~= count then
-      reply.refuse("ERR TOKEN was used for a put of " .. stored .. " jobs, not " .. count)
-    end
-  else
+  local count, id, stored, duplicate = final - first + 1
+  if token then
+    id, stored, duplicate = repeats.recall(tube, token)
+  end
+  if not id then
     id = key and repeats.holder(tube, key)
     duplicate = id and 1 or 0
+  elseif stored ~= count then
+    reply.refuse("ERR TOKEN was used for a put of " .. stored .. " jobs, not " .. count)
   end
   if id then
     -- WAIT covers only what its own connection wrote, so a repeat writes too.
@@ -51,7 +47,7 @@ function produce.once(tube, options, bodies, first, final)
     end
   end
   if token then
-    repeats.remember(tube, token, struct.pack(OUTCOME, id, count, duplicate))
+    repeats.remember(tube, token, id, count, duplicate)
   end
   if options.FORGET and options.FORGET ~= token then
     repeats.forget(tube, options.FORGET)

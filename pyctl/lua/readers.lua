@@ -28,11 +28,12 @@ local tube_reader = {
   extras = { "current-jobs", "cursor" },
 }
 
--- Most of a description's cost is in the fields that are not counters.
+-- The fields of totals and overviews, which cost far less than a whole description.
 local function counter_places(columns)
   local known, places = { name = 1, ["current-jobs"] = 2 }, {}
+  known["oldest-ready-id"], known["oldest-ready-age-ms"] = 3, 4
   for i, counter in ipairs(spec.counters) do
-    known[counter] = i + 2
+    known[counter] = i + 4
   end
   for i, column in ipairs(columns) do
     places[i] = known[column]
@@ -46,13 +47,19 @@ end
 function tube_reader.open(request)
   local counters = counter_places(request.columns)
   local places = sheets.places(tube_reader, request.columns)
+  local wants_oldest = request.wants["oldest-ready-id"] or request.wants["oldest-ready-age-ms"]
   local size, wants_cursor = 2 * #tube_reader.defaults, request.wants.cursor
   return function(sheet, name, _, index)
     local tube = tubes.open(name)
     if tube.alive == 0 then
       return
     elseif counters then
-      return sheets.add(sheet, { name, tubes.jobs(tube), inspect.counters(tube) }, counters)
+      local id, age = false, false
+      if wants_oldest then
+        id, age = inspect.oldest_ready(tube)
+      end
+      local values = { name, tubes.jobs(tube), id, age, inspect.counters(tube) }
+      return sheets.add(sheet, values, counters)
     end
     context.waiters = struct.unpack(">I4", sheet.waiters, 4 * index - 3)
     local description = inspect.describe(tube)

@@ -10,6 +10,9 @@ local tubes = require("tubes")
 local call, pack = redis.call, struct.pack
 
 local TOKEN_PERIOD = spec.TOKEN_SECONDS * 1e6
+-- first id, count, 1 if a unique key was already held, time
+local TOKEN = ">I7I2BI7"
+local MOST_PRUNED = 200
 
 local repeats = {}
 
@@ -67,17 +70,17 @@ function repeats.expire_keys(tube, most)
   return runs.peek(index) or tubes.NEVER
 end
 
--- The reply that this token got before, or nil.
+-- The first id, the count and the duplicate flag of the put that had this token, or nothing.
 function repeats.recall(tube, token)
-  if tube.tokens_due == 0 then
-    return nil
+  local stored = tube.tokens_due > 0 and call("HGET", keys.tokens(tube.name), token)
+    or tube.has_old_tokens == 1 and call("HGET", keys.old_tokens(tube.name), token)
+  if stored then
+    return struct.unpack(TOKEN, stored)
   end
-  return call("HGET", keys.tokens(tube.name), token)
-    or call("HGET", keys.old_tokens(tube.name), token)
 end
 
-function repeats.remember(tube, token, outcome)
-  call("HSET", keys.tokens(tube.name), token, outcome)
+function repeats.remember(tube, token, id, count, duplicate)
+  call("HSET", keys.tokens(tube.name), token, pack(TOKEN, id, count, duplicate, context.now))
   if tube.tokens_due == 0 then
     tube.tokens_due = context.now + TOKEN_PERIOD
     tubes.wake_by(tube, tube.tokens_due)
@@ -88,16 +91,28 @@ function repeats.forget(tube, token)
   call("HDEL", keys.tokens(tube.name), token)
 end
 
--- Tokens expire a whole hash at a time, so each lasts between one and two periods.
+local function prune_tokens(key)
+  local entries = call("HGETALL", key)
+  for i = 1, #entries, 2 do
+    if select(4, struct.unpack(TOKEN, entries[i + 1])) + TOKEN_PERIOD <= context.now then
+      call("HDEL", key, entries[i])
+    end
+  end
+end
+
+-- Once a period, a few tokens are pruned, which spares puts a second look-up. Many are set aside
+-- as a whole, and removed a period later.
 function repeats.expire_tokens(tube)
   if tube.tokens_due > 0 and tube.tokens_due <= context.now then
     local current, old = keys.tokens(tube.name), keys.old_tokens(tube.name)
     call("UNLINK", old)
-    tube.tokens_due = 0
-    if call("EXISTS", current) == 1 then
+    tube.has_old_tokens = call("HLEN", current) > MOST_PRUNED and 1 or 0
+    if tube.has_old_tokens == 1 then
       call("RENAME", current, old)
-      tube.tokens_due = context.now + TOKEN_PERIOD
+    else
+      prune_tokens(current)
     end
+    tube.tokens_due = call("EXISTS", current, old) > 0 and context.now + TOKEN_PERIOD or 0
   end
   return tube.tokens_due > 0 and tube.tokens_due or tubes.NEVER
 end

@@ -7,7 +7,7 @@ local spec = require("spec")
 
 local call, pack = redis.call, struct.pack
 
-local NUMBERS = ">BBBBI4I2I7I7I4I5I5I5I7I7I7I7I7I7I7I7I2I7I2"
+local NUMBERS = ">BBBBBI4I2I7I7I4I5I5I5I7I7I7I7I7I7I7I7I2I7I2"
 -- The numbers, the shapes of head and tail, and the run. The rare counters follow.
 local LAYOUT = NUMBERS .. "c26c26c8"
 local BLANK = string.rep("\0", struct.size(LAYOUT))
@@ -25,7 +25,7 @@ local tubes = { NEVER = 2 ^ 53, STALE = STALE, USED = USED, ATTENDED = ATTENDED 
 
 local function encode(tube)
   return pack(NUMBERS, FORMAT_VERSION, tube.alive, tube.policed, tube.expiring,
-    tube.generation, tube.lap,
+    tube.has_old_tokens, tube.generation, tube.lap,
     tube.block, tube.next_id, tube.block_bytes,
     tube.ready, tube.urgent, tube.reserved, tube.total, tube.deleted,
     tube.due, tube.paused_until, tube.tokens_due, tube.indexed_block, tube.indexed_due,
@@ -35,7 +35,7 @@ end
 
 local function decode(tube, header)
   local _
-  _, tube.alive, tube.policed, tube.expiring, tube.generation, tube.lap,
+  _, tube.alive, tube.policed, tube.expiring, tube.has_old_tokens, tube.generation, tube.lap,
     tube.block, tube.next_id, tube.block_bytes,
     tube.ready, tube.urgent, tube.reserved, tube.total, tube.deleted,
     tube.due, tube.paused_until, tube.tokens_due, tube.indexed_block, tube.indexed_due,

@@ -45,14 +45,15 @@ def test_an_id_names_the_slot_that_holds_all_its_keys(queue):
         assert slots == {key_slot(tube.encode())} == {job_id // 2**39}
 
 
-def test_a_token_lasts_three_to_six_minutes(queue):
+@pytest.mark.parametrize("others", [0, 300])
+def test_a_token_lasts_at_least_three_minutes(queue, others):
     def ids_at(seconds, *tokens):
         queue.set_clock(seconds * 1000)
         queue("KICK", 0)
         return [queue("PUT", "x", "TOKEN", token) for token in tokens]
 
     (early,) = ids_at(0, "early")
-    (late,) = ids_at(179, "late")
+    (late,) = ids_at(179, "late", *range(others))[:1]
     ids_at(180)
     assert ids_at(359, "late") == [late]
     assert ids_at(360, "early") != [early]

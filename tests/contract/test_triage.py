@@ -90,6 +90,18 @@ def test_the_oldest_ready_job_is_found_whatever_its_priority(queue, priorities):
     assert queue.map("STATSTUBE")["oldest-ready-age-ms"] == 9000
 
 
+def test_kicked_jobs_do_not_hide_older_ones_behind_them(queue):
+    ids = queue("MPUT", "BODIES", *["x"] * 10)
+    lease = queue("RESERVE", "COUNT", 5)[0][2]
+    for job_id in ids[:5:2]:
+        queue("BURY", lease, job_id)
+    queue.at(1)
+    queue("PUT", "x", "PRIORITY", 1)
+    queue("KICK", 3)
+    stats = queue.map("STATSTUBE")
+    assert (stats["oldest-ready-id"], stats["oldest-ready-age-ms"]) == (ids[5], 1000)
+
+
 def test_a_restored_job_has_the_history_it_was_given(queue):
     given = {"RESERVES": 4, "ATTEMPT": 3, "KICKS": 1, "LOSSES": 2, "AGE": 50, "ERROR": b"no"}
     words = [word for pair in given.items() for word in pair]
