@@ -22,7 +22,7 @@ from pyctl.core import codec
 from pyctl.core.calls import Plan
 from pyctl.core.errors import NotFoundError
 from pyctl.core.models import Outcome
-from pyctl.core.operations.puts import JobTerms, Terms
+from pyctl.core.operations.puts import JobTerms, Terms, putter
 from pyctl.tasks import results
 from pyctl.tasks.results import Status
 from pyctl.tasks.signature import Signature
@@ -87,6 +87,7 @@ class Task(Generic[P, R]):
     def _set_options(self, options: Mapping[str, Any]) -> None:
         self._options = {key: value for key, value in options.items() if value is not None}
         self.keeps_result = "keep" in self._options
+        self._put_plan = putter(self.tube, **self._options)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -107,13 +108,13 @@ class Task(Generic[P, R]):
         body = self._body(args, kwargs, self._extras())
         if inline := self.app.inline_jobs:
             return inline.put(self, body)
-        return self.app.client.run(plans.put(self.tube, body, **self._options))
+        return self.app.client.run(self._put_plan(body))
 
     async def aput(self, /, *args: P.args, **kwargs: P.kwargs) -> int:
         body = self._body(args, kwargs, self._extras())
         if inline := self.app.inline_jobs:
             return await inline.aput(self, body)
-        return await self.app.async_client.run(plans.put(self.tube, body, **self._options))
+        return await self.app.async_client.run(self._put_plan(body))
 
     def put_many(self, calls: Calls) -> list[int]:
         """Add a job for each tuple of arguments or dict of keywords. If one is bad, add none."""

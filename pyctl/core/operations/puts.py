@@ -1,8 +1,9 @@
 """Adding jobs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import TypedDict, Unpack
+from functools import partial
+from typing import Any, TypedDict, Unpack
 
 from pyctl.core import codec
 from pyctl.core.calls import Call, Plan
@@ -79,6 +80,21 @@ def put(
         call.token = token
     job_id: int = yield call
     return job_id
+
+
+def putter(tube: str, **options: Any) -> Callable[[bytes], Plan[int]]:
+    """Return `put` for one tube and these options, which are then encoded only once."""
+    if not options.keys() <= Terms.__optional_keys__:
+        return partial(put, tube, **options)
+    tubes, words = (tube,), term_words(**options)
+
+    def put_body(body: bytes) -> Plan[int]:
+        call = Call("PUT", tubes, words, (body,))
+        call.may_merge = True
+        job_id: int = yield call
+        return job_id
+
+    return put_body
 
 
 def put_unique(
