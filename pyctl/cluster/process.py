@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pyctl.core.errors import Error
 
-OLDEST_VERSION = (7, 0)
+OLDEST_VERSION = (7, 0, 6)
 PR_SET_PDEATHSIG = 1
 LOG_TAIL_BYTES = 4096
 
@@ -32,16 +32,16 @@ def find_program() -> Program:
         raise Error(
             f"REDIS_SERVER is {chosen}, which is not a program."
             if chosen
-            else "redis-server is not on PATH: install Redis 7.0 or later, or set REDIS_SERVER."
+            else "redis-server is not on PATH: install Redis 7.0.6 or later, or set REDIS_SERVER."
         )
     banner = subprocess.run([path, "--version"], capture_output=True, check=False).stdout
-    match = re.search(r"^(\w+).* v=((\d+)\.(\d+)\S*)", banner.decode(errors="replace"), re.M)
+    match = re.search(r"^(\w+).* v=((\d+)\.(\d+)\.(\d+)\S*)", banner.decode(errors="replace"), re.M)
     if not match:
         raise Error(f"{path} does not report a Redis version; set REDIS_SERVER to a redis-server.")
-    version = int(match[3]), int(match[4])
+    version = int(match[3]), int(match[4]), int(match[5])
     if version < OLDEST_VERSION:
         raise Error(
-            f"{path} is Redis {match[2]}, and pyctl needs 7.0 or later: "
+            f"{path} is Redis {match[2]}, and pyctl needs 7.0.6 or later: "
             "install a newer one, or set REDIS_SERVER to it."
         )
     return Program(os.path.abspath(path), match[1], version)

@@ -12,7 +12,8 @@ from tests.support.commands import ROOT
 @pytest.fixture
 def install(tmp_path):
     """Run it with programs that do nothing but print the given lines."""
-    (tmp_path / "sed").symlink_to(shutil.which("sed"))
+    for tool in ("sed", "sort"):
+        (tmp_path / tool).symlink_to(shutil.which(tool))
 
     def run(goal, **programs):
         for name, line in programs.items():
@@ -34,5 +35,5 @@ def test_what_is_missing_is_named(install):
 def test_redis_must_be_7_or_later(install):
     old = install("run", cc="", make="", server="Redis server v=6.0.16 sha=0")
     assert old.returncode == 1
-    assert "is Redis 6.0.16, and pyctl needs 7.0 or later" in old.stderr
+    assert "is Redis 6.0.16, and pyctl needs 7.0.6 or later" in old.stderr
     assert install("run", server="Valkey server v=10.0.0 sha=0").returncode == 0

@@ -12,6 +12,7 @@ import redis
 import pyctl
 from pyctl.cluster.formation import bus_port
 from tests.support.commands import Up, connect, refusal, rows
+from tests.support.jobs import as_map
 from tests.support.servers import free_ports, wait_until
 
 TUBES = ("b", "c", "a")  # One on each of three shards, in order.
@@ -47,6 +48,10 @@ def drain(port, tube):
     return [job[3] for job in call(port, "RESERVE", tube, "COUNT", 100)]
 
 
+def counters(port):
+    return as_map(call(port, "STATSTUBE", "t")) | {"oldest-ready-age-ms": None}
+
+
 def test_every_acknowledged_change_survives_kill_9_of_the_server(tmp_path, port):
     with Up("--port", port, "--dir", tmp_path) as up:
         assert up.url == f"redis://127.0.0.1:{port}"
@@ -54,14 +59,14 @@ def test_every_acknowledged_change_survives_kill_9_of_the_server(tmp_path, port)
             call(port, "PUT", "t", body, "PRIORITY", priority)
         [[_, job, lease, *_]] = call(port, "RESERVE", "t")
         call(port, "ACK", "t", lease, job)
-        stats = call(port, "STATSTUBE", "t")
+        stats = counters(port)
         settings = connect(port).config_get("appendfsync", "maxmemory-policy")
         assert settings == {"appendfsync": "always", "maxmemory-policy": "noeviction"}
         kill_server(port)
         assert up.process.wait(15) == 1
         assert f"port {port} ended on signal 9" in up.process.stderr.read()
     with Up("--port", port + 1, "--dir", tmp_path):
-        assert call(port + 1, "STATSTUBE", "t") == stats
+        assert counters(port + 1) == stats
         assert drain(port + 1, "t") == [b"first", b"second", b"last"]
 
 
@@ -155,7 +160,7 @@ def test_ports_stay_in_range(tmp_path):
 @pytest.mark.parametrize(
     ("script", "complaint"),
     [
-        ("echo Redis server v=6.2.14 sha=0", "is Redis 6.2.14, and pyctl needs 7.0 or later"),
+        ("echo Redis server v=6.2.14 sha=0", "is Redis 6.2.14, and pyctl needs 7.0.6 or later"),
         ("echo hello", "does not report a Redis version"),
         ("echo Redis server v=7.2.0; echo no memory; exit 3", 'status 3 after "no memory"'),
     ],

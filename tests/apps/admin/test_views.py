@@ -16,7 +16,7 @@ def names(listing):
 
 
 def test_an_empty_queue_has_empty_views(admin):
-    assert admin.totals() == (0,) * 8 + (None, None, [])
+    assert admin.totals() == (0,) * 8 + (None, None, None, [])
     assert admin.tubes().items == admin.causes() == admin.workers().items == []
     assert admin.jobs().items == admin.schedules().items == admin.keys().items == []
     assert admin.count() == admin.count(JobFilter(body="x")) == admin.worker_counts().total == 0

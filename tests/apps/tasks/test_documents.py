@@ -62,6 +62,13 @@ def reader(tmp_path):
         yield Reader(tmp_path, stack)
 
 
+def test_the_readme(reader, server):
+    *_, session = reader.blocks("../README.md", server.url)
+    *lines, _dashboard = session.replace("redis-cli", f"redis-cli -p {server.port}").splitlines()
+    output = "".join(map(reader.run, lines))
+    assert sorted(re.findall(r"Sent to (.)@", output)) == ["a", "b"]
+
+
 def test_the_tutorial(reader):
     port = free_ports()
     up, work, *sessions = reader.blocks("tutorial.md", f"redis://127.0.0.1:{port}")

@@ -75,7 +75,7 @@ def test_the_documented_users_do_their_work(guarded):
         return pyctl.Client(f"redis://{user}:change-me@127.0.0.1:{guarded.nodes[2].port}")
 
     tube = guarded.tube_on(guarded.primaries[1], "emails-new")
-    with client("producer") as producer, client("worker") as worker, client("viewer") as viewer:
+    with client("producer") as producer, client("worker") as worker, client("monitor") as viewer:
         job_id = producer.put(tube, b"hello")
         assert viewer.find(job_id) == tube
         assert {tube, *guarded.secrets} <= set(viewer.tubes())
@@ -83,7 +83,7 @@ def test_the_documented_users_do_their_work(guarded):
         assert (job.id, worker.ack(job)) == (job_id, [True])
 
 
-@pytest.mark.parametrize("user", ["producer", "worker", "viewer", "links"])
+@pytest.mark.parametrize("user", ["producer", "worker", "monitor", "links"])
 def test_the_documented_users_are_denied_the_rest(guarded, user):
     wire, tube = log_in(guarded.primaries[0], user), guarded.emails
     denied = [("GET", tube), ("SET", tube, 1), ("KEYS", "*"), ("FLUSHALL",), ("FCALL", "f", 0)]
