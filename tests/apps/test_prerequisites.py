@@ -29,7 +29,7 @@ def install(tmp_path):
 def test_what_is_missing_is_named(install):
     result = install("bench", cc="")
     assert result.returncode == 1
-    assert result.stderr.split(":")[-1].split() == ["make", "beanstalkd"]
+    assert result.stderr.split(":")[-1].split() == ["make", "beanstalkd", "nodejs", "npm"]
 
 
 def test_redis_must_be_7_or_later(install):
