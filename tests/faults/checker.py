@@ -3,13 +3,23 @@
 A rule fires only when no order of events inside the recorded intervals could explain them.
 """
 
+from bisect import bisect
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import NamedTuple
 
 from pyctl import Job
-from tests.faults.history import Fault, Put, Reserve, Use
+from tests.faults.history import (
+    Fault,
+    GatewayPut,
+    GatewayTurn,
+    Put,
+    Question,
+    Reserve,
+    TaskPut,
+    Use,
+)
 
 # The server rounds to milliseconds, on another clock than ours.
 CLOCK_SLACK = 0.05
@@ -59,6 +69,9 @@ class Checker:
         self.faults, self.reserves = self._of(Fault), self._of(Reserve)
         self.puts = {put.body: put for put in self._of(Put)}
         self.confirmed = [put for put in self.puts.values() if put.id is not None]
+        self.task_puts = [put for put in self._of(TaskPut) if put.id is not None]
+        self.gateway_puts = [put for put in self._of(GatewayPut) if put.id is not None]
+        self.answered = [question for question in self._of(Question) if not question.error]
         # A failover can undo an unconfirmed put and free its id, so a job is its id and its body.
         self.leases = defaultdict(list)
         by_job = {}
@@ -78,6 +91,9 @@ class Checker:
         start, end = min(e.start for e in events), max(e.end for e in events)
         overlapping = (f for f in self.faults if f.start <= end and start <= f.end)
         return any(fault.failover and tube in fault.tubes for fault in overlapping)
+
+    def _disturbed(self, event):
+        return any(fault.start <= event.end and event.start <= fault.end for fault in self.faults)
 
     def lost_puts(self):
         for put in self.confirmed:
@@ -160,6 +176,41 @@ class Checker:
             if use.accepted and not self._failover_during(use.job.tube, lease.reserve, use):
                 yield Violation("stale lease accepted", (lease.reserve, *lease.uses))
 
+    def lost_tasks(self):
+        for put in self.task_puts:
+            if not put.ran:
+                yield Violation("confirmed task never ran", (put,))
+            elif put.outcome != put.expected:
+                yield Violation("wrong outcome", (put,))
+
+    def lost_gateway_puts(self):
+        bodies = {put.body for put in self._of(GatewayPut)}
+        turns = defaultdict(list)
+        for turn in self._of(GatewayTurn):
+            turns[turn.id, turn.body].append(turn)
+            if turn.id is not None and turn.body not in bodies:
+                yield Violation("job from nowhere", (turn,))
+        for put in self.gateway_puts:
+            if not any(map(self._may_have_deleted, turns[put.id, put.body])):
+                yield Violation("gateway put lost", (put, *turns[put.id, put.body]))
+
+    def _may_have_deleted(self, turn):
+        """A delete that the gateway had to send twice finds nothing the second time."""
+        reply = turn.replies.get("delete")
+        return reply == "DELETED" or (reply == "NOT_FOUND" and self._disturbed(turn))
+
+    def wrong_answers(self):
+        puts = self._of((Put, TaskPut, GatewayPut))
+        surely = sorted(put.end for put in puts if put.id is not None)
+        # A put that a failover interrupts may be stored twice.
+        possibly = sorted(put.start for put in puts + list(filter(self._disturbed, puts)))
+        for question in self.answered:
+            least, most = bisect(surely, question.start), bisect(possibly, question.end)
+            if question.answer != question.expected:
+                yield Violation("wrong answer", (question,))
+            elif question.total_jobs is not None and not least <= question.total_jobs <= most:
+                yield Violation("wrong total", (question, f"not from {least} to {most}"))
+
     def unexpected_errors(self):
         for event in self.events:
             if event.error and not event.error.startswith(FAULT_ERRORS):
@@ -172,6 +223,9 @@ class Checker:
             *self.hanging_waiters(),
             *self.double_leases(),
             *self.stale_leases(),
+            *self.lost_tasks(),
+            *self.lost_gateway_puts(),
+            *self.wrong_answers(),
             *self.unexpected_errors(),
         ]
 
@@ -185,6 +239,11 @@ class Checker:
             "reserves": len(self.reserves),
             "jobs reserved again": sum(len(leases) > 1 for leases in self.leases.values()),
             "stale leases tried": len(list(self.stale_uses())),
+            "confirmed tasks": len(self.task_puts),
+            "outcomes read": sum(put.outcome is not None for put in self.task_puts),
+            "gateway puts": len(self.gateway_puts),
+            "exact answers": len(self.answered),
+            "queries refused": len(self._of(Question)) - len(self.answered),
             "calls that failed": sum(event.error is not None for event in self.events),
         }
 

@@ -42,6 +42,44 @@ class Use(Event):
 
 
 @dataclass
+class TaskPut(Event):
+    """`ran` is set if the task reached its end, and `outcome` once a kept one has been read."""
+
+    task: str
+    number: int
+    expected: object
+    id: int | None = None
+    ran: bool = False
+    outcome: object = None
+
+
+@dataclass
+class GatewayPut(Event):
+    tube: str
+    body: bytes
+    id: int | None = None
+
+
+@dataclass
+class GatewayTurn(Event):
+    """A reserve through the gateway, and the reply to each command that followed on its job."""
+
+    id: int | None = None
+    body: bytes | None = None
+    replies: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Question(Event):
+    """A query. For STATS, `total_jobs` counts the puts since the still tubes were filled."""
+
+    name: str
+    expected: object
+    answer: object = None
+    total_jobs: int | None = None
+
+
+@dataclass
 class Fault(Event):
     """Lasts until the cluster is whole again. `tubes` are those that it could disturb."""
 

@@ -1,26 +1,16 @@
-"""Producers and consumers that record everything they do."""
+"""Producers and consumers that use the Python client, and misuse leases."""
 
 import queue
-import random
-import threading
 import time
-from contextlib import contextmanager
-from itertools import count
 
 import pyctl
+from tests.faults.clients import Clients, settle
 from tests.faults.history import Put, Reserve, Use
-
-# Each three are on three different shards at the start.
-BUSY = ("b", "c", "a", "f", "g", "e")
-# These get a job only after a fault, and have one waiter, so nobody covers up for it.
-QUIET = ("quiet-2", "quiet-3", "quiet-4")
-WATCHED = ("watched-1", "watched-2", "watched-3")
-TUBES = BUSY + QUIET + WATCHED
+from tests.faults.tubes import BUSY, QUIET, WATCHED
 
 TTR = 1.0
 WAIT = 5.0
-PUTS_A_SECOND = 25
-SETTLE_SECONDS = 30
+PUTS_A_SECOND = 15
 HABITS = {
     ("ack",): 80,
     ("touch", "ack"): 5,
@@ -32,50 +22,16 @@ HABITS = {
 }
 
 
-class Load:
-    def __init__(self, url, seed, events):
-        self._url, self._seed, self._events = url, seed, events
-        self._serial = count()
-        self._producing, self._consuming = threading.Event(), threading.Event()
+class RawLoad(Clients):
+    def _start(self):
         self._abandoned = queue.SimpleQueue()
         self._delivered = set()
-        self._client = pyctl.Client(url)
-
-    def __enter__(self):
-        self._producing.set()
-        self._consuming.set()
-        self._producers = [self._spawn(self._produce, tube) for tube in BUSY]
-        groups = [*zip(BUSY + QUIET), BUSY, BUSY[::-1], WATCHED]
-        self._consumers = [self._spawn(self._consume, tubes) for tubes in groups]
-        self._consumers.append(self._spawn(self._finish_late, None))
-        return self
-
-    def __exit__(self, *_):
-        self._producing.clear()
-        self._consuming.clear()
-        deadline = time.monotonic() + WAIT + SETTLE_SECONDS
-        for thread in self._producers + self._consumers:
-            thread.join(max(0, deadline - time.monotonic()))
-        self._client.close()
-
-    def _spawn(self, work, subject):
-        def run():
-            with pyctl.Client(self._url) as client:
-                work(client, random.Random(f"{self._seed} {subject}"), subject)
-
-        thread = threading.Thread(target=run, daemon=True)
-        thread.start()
-        return thread
-
-    @contextmanager
-    def _recorded(self, kind, *fields):
-        event = kind(*fields, start=time.monotonic())
-        self._events.append(event)
-        try:
-            yield event
-        except Exception as error:
-            event.error = f"{type(error).__name__}: {error}"
-        event.end = time.monotonic()
+        self._client = self._stack.enter_context(pyctl.Client(self._url))
+        for tube in BUSY:
+            self._producer(self._connected(self._produce), tube)
+        for tubes in [*zip(BUSY + QUIET), BUSY, BUSY[::-1], WATCHED]:
+            self._consumer(self._connected(self._consume), tubes)
+        self._consumer(self._connected(self._finish_late), None)
 
     def _put(self, client, tube, priority=0, delay=0):
         with self._recorded(Put, tube, b"%d" % next(self._serial), None, delay) as put:
@@ -123,17 +79,4 @@ class Load:
     def wake_quiet_waiters(self):
         """Give a job to each waiter that sat through the last fault."""
         puts = [self._put(self._client, tube) for tube in QUIET + WATCHED]
-        _settle(lambda: all(put.body in self._delivered for put in puts if put.id))
-
-    def drain(self):
-        """Stop putting, and let the consumers finish every job that the cluster still has."""
-        self._producing.clear()
-        _settle(lambda: not any(thread.is_alive() for thread in self._producers))
-        _settle(lambda: not self._client.tubes(nonempty=True))
-
-
-def _settle(condition):
-    """Giving up is no failure here: the checker finds what was left undone, with evidence."""
-    deadline = time.monotonic() + SETTLE_SECONDS
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
+        settle(lambda: all(put.body in self._delivered for put in puts if put.id))

@@ -9,7 +9,7 @@ import redis
 from redis.crc import key_slot
 
 from tests.faults.history import Fault
-from tests.faults.load import BUSY, TUBES
+from tests.faults.tubes import BUSY, GATEWAY, STILL, TASKS, TUBES
 from tests.support.cluster import cluster_command, node_id
 from tests.support.servers import wait_until
 
@@ -18,18 +18,18 @@ PATIENCE = 60
 KINDS = (
     *("kill_primary", "restart_primary", "manual_failover", "freeze_briefly"),
     *("freeze_until_replaced", "cut_links", "reshard", "kill_during_move"),
-    *("add_shard", "remove_shard"),
+    *("upgrade", "add_shard", "remove_shard"),
 )
 
 
-def schedule(seed, rounds):
-    """Every kind of fault once a round, in an order that the seed decides."""
+def rounds(seed, kinds):
+    """Endless rounds that have each of `kinds` once, in an order that the seed decides."""
     chance = random.Random(seed)
-    for _ in range(rounds):
-        kinds = chance.sample(KINDS, len(KINDS))
-        first, second = sorted(map(kinds.index, KINDS[-2:]))
-        kinds[first], kinds[second] = KINDS[-2:]
-        yield from kinds
+    while True:
+        order = chance.sample(KINDS, len(KINDS))
+        first, second = sorted(map(order.index, KINDS[-2:]))
+        order[first], order[second] = KINDS[-2:]
+        yield [kind for kind in order if kind in kinds]
 
 
 def is_primary(node):
@@ -37,8 +37,8 @@ def is_primary(node):
 
 
 class Nemesis:
-    def __init__(self, cluster, seed, events):
-        self._cluster, self._events = cluster, events
+    def __init__(self, cluster, seed, events, releases):
+        self._cluster, self._events, self._releases = cluster, events, releases
         self._chance = random.Random(seed)
         self._added = []
         self.wait_until_whole()
@@ -83,9 +83,23 @@ class Nemesis:
         self._victim()[0].restart()
 
     def manual_failover(self):
-        _, replica = self._victim()
-        cluster_command(replica, "FAILOVER")
-        wait_until(lambda: is_primary(replica), PATIENCE)
+        _promote(self._victim()[1])
+
+    def upgrade(self):
+        """Every node in turn changes to the other release, so each second time is a rollback."""
+        release = self._releases.other()
+        self._fault.tubes = frozenset(TUBES)
+        replicas = [node for node in self._cluster.nodes if not is_primary(node)]
+        for replica in replicas:
+            primary = self._primary_of(replica)
+            release.restart(replica)
+            self.wait_until_whole()
+            _promote(replica)
+            self.wait_until_whole()
+            release.restart(primary)
+        self.wait_until_whole()
+        for node in self._cluster.nodes:
+            wait_until(lambda n=node: release.runs_on(n), PATIENCE)
 
     def freeze_briefly(self):
         self._freeze(lambda _: time.sleep(self._chance.uniform(0.3, 1.2)))
@@ -114,7 +128,7 @@ class Nemesis:
 
     def kill_during_move(self):
         """The source dies with half of a tube's keys gone, which its replica is not told."""
-        tube = self._chance.choice(BUSY)
+        tube = self._chance.choice(BUSY + TASKS + GATEWAY + STILL)
         source, heir = self._victim([tube])
         slot, target = key_slot(tube.encode()), self._any_primary_but(source)
         self._cluster.begin_move(slot, source, target)
@@ -204,6 +218,11 @@ class Nemesis:
         online = sum(link.get("slave0", {}).get("state") == "online" for link in links)
         following = sum(link.get("master_link_status") == "up" for link in links)
         return len(views) == 1 and None not in views and online == following == len(nodes) // 2
+
+
+def _promote(replica):
+    cluster_command(replica, "FAILOVER")
+    wait_until(lambda: is_primary(replica), PATIENCE)
 
 
 def _without_moves(node):

@@ -1,11 +1,22 @@
 """One fault run: a cluster, load, faults, and the checker's verdict."""
 
+import math
 import time
 from contextlib import ExitStack
+from itertools import islice
 
+import pyctl
+from pyctl.query import Query
 from tests.faults.checker import Checker
-from tests.faults.load import Load
-from tests.faults.nemesis import Nemesis, schedule
+from tests.faults.clients import settle
+from tests.faults.gateway_load import GatewayLoad
+from tests.faults.load import RawLoad
+from tests.faults.memory import Memory
+from tests.faults.nemesis import KINDS, Nemesis, rounds
+from tests.faults.query_load import QueryLoad
+from tests.faults.releases import Releases
+from tests.faults.task_load import TaskLoad
+from tests.faults.tubes import STILL
 from tests.support.cluster import Cluster
 
 # kill -9 leaves the page cache alone, so the AOF needs no fsync.
@@ -14,34 +25,61 @@ CALM_SECONDS = 0.5
 VIOLATIONS_SHOWN = 5
 
 
-def run(seed, rounds, evidence):
-    """Return the checker, or raise AssertionError with the history and logs kept in `evidence`.
+def run(seed, evidence, *, most_rounds=None, seconds=math.inf, kinds=KINDS):
+    """Return the checker and the memory trends, or raise with history and logs in `evidence`.
 
     The seed fixes the faults, their victims and the clients' choices, but not the threads' timing.
     """
-    events = []
-    with Cluster(*OPTIONS, replicas=1) as cluster, ExitStack() as on_failure:
-        on_failure.callback(_keep, evidence, events, cluster)
-        nemesis = Nemesis(cluster, seed, events)
-        with Load(cluster.nodes[0].url, seed, events) as load:
-            for kind in schedule(seed, rounds):
+    events, logs = [], {}
+    with Releases() as releases, Cluster(*OPTIONS, replicas=1) as cluster, ExitStack() as failure:
+        failure.callback(_keep, evidence, events, cluster, logs)
+        nemesis = Nemesis(cluster, seed, events, releases)
+        url = cluster.nodes[0].url
+        setting = url, seed, events, logs
+        with (
+            QueryLoad(*setting) as queries,
+            TaskLoad(*setting) as tasks,
+            GatewayLoad(*setting) as gateway,
+            RawLoad(*setting) as raw,
+        ):
+            memory = Memory(cluster.nodes, worker=tasks.worker, gateway=gateway.process)
+            for kind in _until(seconds, islice(rounds(seed, kinds), most_rounds)):
                 time.sleep(CALM_SECONDS)
+                memory.sample()
                 fault = nemesis.inflict(kind)
                 print(f"{kind}: whole again after {fault.end - fault.start:.1f} s", flush=True)
-                load.wake_quiet_waiters()
-            load.drain()
+                raw.wake_quiet_waiters()
+            _drain(url, queries, tasks, gateway, raw)
         nemesis.note_unplanned_failover()
-        checker = Checker(events)
-        violations = checker.violations()
+        checker, trends = Checker(events), memory.trends()
+        violations = checker.violations() + [trend for trend in trends if trend.grows]
         shown = "\n".join(map(str, violations[:VIOLATIONS_SHOWN]))
         assert not violations, f"seed {seed}: {len(violations)} violations; see {evidence}\n{shown}"
-        on_failure.pop_all()
-    return checker
+        failure.pop_all()
+    return checker, trends
 
 
-def _keep(directory, events, cluster):
+def _until(seconds, all_rounds):
+    """The faults of each round that begins in time."""
+    deadline = time.monotonic() + seconds
+    for kinds in all_rounds:
+        yield from kinds
+        if time.monotonic() > deadline:
+            return
+
+
+def _drain(url, *loads):
+    """Stop putting, and let the consumers finish every job that the cluster still has."""
+    for load in loads:
+        load.stop_producing()
+    unfinished = Query.jobs().filter("state", "NE", "buried").group("tube").pluck("tube")
+    with pyctl.Client(url) as client:
+        settle(lambda: {t.decode() for t in client.run(unfinished.plan()).results} <= set(STILL))
+
+
+def _keep(directory, events, cluster, logs):
     directory.mkdir(parents=True, exist_ok=True)
     clocks = f"Add {time.time() - time.monotonic():.3f} to a time here for Unix time.\n"
     (directory / "history.txt").write_text(clocks + "".join(f"{event}\n" for event in events))
-    for node in cluster.nodes:
-        (directory / f"{node.port}.log").write_text(node.log)
+    for name, log in (logs | {node.port: node.log for node in cluster.nodes}).items():
+        (directory / f"{name}.log").write_text(log)
