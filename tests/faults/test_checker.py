@@ -7,7 +7,17 @@ import pytest
 
 from pyctl import Job
 from tests.faults.checker import Checker
-from tests.faults.history import Fault, Put, Reserve, Use
+from tests.faults.history import (
+    Fault,
+    GatewayPut,
+    GatewayTurn,
+    Put,
+    Question,
+    Reserve,
+    TaskPut,
+    Use,
+)
+from tests.faults.memory import MIB, Trend
 
 FIRST = Job("t", 1, "lease-1", b"x", ttr=10, reserves=1, attempt=1)
 SECOND = FIRST._replace(lease="lease-2", reserves=2)
@@ -121,3 +131,48 @@ def test_wrong_jobs_and_errors_are_found():
     assert broken(*done, reserve(3, SECOND._replace(id=2))) == {"put stored twice"}
     assert "id reused" in broken(*done, Put("t", b"y", 1, start=3, end=4))
     assert broken(Put("t", b"x", start=0, end=1, error="CommandError: ERR")) == {"unexpected error"}
+
+
+def test_a_confirmed_task_must_run_and_keep_its_outcome():
+    done = TaskPut("double", 2, 4, id=1, ran=True, outcome=4, start=0, end=0.1)
+    assert broken(done) == set()
+    assert broken(replace(done, ran=False), fault(0, 1)) == {"confirmed task never ran"}
+    assert broken(replace(done, outcome=5)) == {"wrong outcome"}
+    assert broken(replace(done, outcome=None), fault(0, 1)) == {"wrong outcome"}
+    assert broken(replace(done, id=None, ran=False, outcome=None)) == set()
+
+
+def test_a_put_through_the_gateway_must_be_delivered_whole_and_deleted():
+    put = GatewayPut("t", b"x", 1, start=0, end=0.1)
+    turn = GatewayTurn(1, b"x", {"delete": "DELETED"}, start=1, end=2)
+    assert broken(put, turn) == set()
+    assert broken(put, fault(0, 1)) == {"gateway put lost"}
+    assert broken(put, replace(turn, replies={"release": "RELEASED"})) == {"gateway put lost"}
+    assert broken(put, replace(turn, body=b"y")) == {"gateway put lost", "job from nowhere"}
+    missed = replace(turn, replies={"delete": "NOT_FOUND"})
+    assert broken(put, missed) == {"gateway put lost"}
+    assert broken(put, missed, fault(1, 2)) == set()
+
+
+def test_a_query_is_exact_or_worth_retrying():
+    asked = Question("totals", 3, start=5, end=6)
+    assert broken(replace(asked, answer=3)) == set()
+    assert broken(replace(asked, answer=2), fault(5, 6)) == {"wrong answer"}
+    assert broken(replace(asked, error="TryAgainError: TRYAGAIN")) == set()
+    assert broken(replace(asked, error="CommandError: ERR")) == {"unexpected error"}
+
+
+@pytest.mark.parametrize(
+    ("total", "rules"), [(0, {"wrong total"}), (1, set()), (2, {"wrong total"})]
+)
+def test_a_total_counts_each_earlier_put_once(total, rules):
+    done = PUT, reserve(1, FIRST), use(2, "ack", FIRST)
+    assert broken(*done, Question("totals", 3, 3, total, start=5, end=6)) == rules
+
+
+def test_memory_may_warm_up_and_spike_but_not_climb():
+    def grows(sizes):
+        return Trend.of("worker", [size * MIB for size in sizes]).grows
+
+    assert not grows([10] * 5 + [50] * 14 + [90])
+    assert grows(range(50, 70))
