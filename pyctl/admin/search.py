@@ -51,7 +51,7 @@ class JobFilter:
         for name in ("tube", "error", "body", "worker"):
             if getattr(self, name) in ("", b""):
                 raise ValueError(f"The {name} to look for is empty.")
-        if not all(math.isfinite(moment or 0) for moment in (self.since, self.until)):
+        if not all(math.isfinite((moment or 0) * 1000) for moment in (self.since, self.until)):
             raise ValueError("A time must be a finite number of seconds.")
 
     def caused_by(self, cause: Cause) -> Self:
@@ -74,7 +74,7 @@ def _filters(where: JobFilter) -> list[Word]:
     tests: list[tuple[str, str, Word | None]] = [
         (moment, "GE", None if where.since is None else round(where.since * 1000)),
         (moment, "LE", None if where.until is None else round(where.until * 1000)),
-        ("task", "EQ", where.task),
+        ("task", "EQ", where.task and where.task.encode(errors="surrogateescape")),
         ("exception", "EQ", where.exception),
         ("worker", "EQ", where.worker),
         ("error", "CONTAINS", where.error),
@@ -239,7 +239,8 @@ def _joined(one: Cause, other: Cause) -> Cause:
 def _cause(reply: Any) -> Cause:
     group = dict(codec.pairs(reply))
     return Cause(
-        None if group["task"] is None else codec.text(group["task"]),
+        # Without loss, so that `caused_by` finds a name that is not UTF-8.
+        None if group["task"] is None else group["task"].decode(errors="surrogateescape"),
         group["exception"],
         group["count"],
         # A job that was buried by hand has no time of failure.

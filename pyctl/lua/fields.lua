@@ -18,7 +18,7 @@ local fields = {
   -- Those that are the same for all of a tube's jobs whose records have the same terms.
   shared = { tube = true, file = true },
   -- Captures the name in an envelope that starts with it.
-  LEADING_TASK = '^%s*{%s*"task"%s*:%s*"([^"\\]*)"',
+  LEADING_TASK = '^%s*{%s*"task"%s*:%s*"([^"\\]+)"',
 }
 
 local function define(name, read)
@@ -74,7 +74,8 @@ local function task(tube, job)
     return name
   end
   local is_json, envelope = pcall(cjson.decode, opening)
-  return is_json and type(envelope.task) == "string" and envelope.task or nil
+  name = is_json and envelope.task
+  return type(name) == "string" and name ~= "" and name or nil
 end
 
 define("id", stored("id"))

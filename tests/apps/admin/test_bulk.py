@@ -147,3 +147,12 @@ def test_a_lost_reply_does_not_end_the_action(server):
 def test_a_senseless_action_is_refused(admin, attempt):
     with pytest.raises(ValueError):
         attempt(admin)
+
+
+def test_a_cause_selects_its_own_jobs_whatever_its_task_is_called(admin, queue):
+    queue.put_many("t", [b"no task", b'{"task": ""}', b'{"task": "\xff"}', b'{"task": "a"}'])
+    fail_ready(queue, "t")
+    causes = admin.causes()
+    assert sorted(cause.jobs for cause in causes) == [1, 1, 2]
+    for cause in causes:
+        assert admin.delete(FAILURES.caused_by(cause)).run().done == cause.jobs

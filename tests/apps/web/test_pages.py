@@ -267,6 +267,7 @@ def test_the_cluster_shows_shards_links_info_and_keys(web, cluster, queue):
         ("GET /jobs?after=odd", 400, "cursor"),
         ("GET /jobs?tube=%FF", 400, ""),
         ("GET /failures?within=nan", 400, "within"),
+        ("GET /failures?within=1e308", 400, "finite"),
         ("GET /job?id=12", 404, "no job 12"),
         ("GET /job?id=" + "9" * 5000, 400, "whole number"),
         ("GET /key?name=other", 404, "no such key"),
