@@ -24,6 +24,7 @@ Action: TypeAlias = Literal["retry", "delete", "move"]
 
 BATCH = 100
 BATCHES_A_SECOND = 10
+LEAST_RATE = 0.001
 FOLLOW_PAUSE = 0.2
 # A job with any of these after the start was not then as it is now.
 _TIMES = "created-at-ms,failed-at-ms,buried-at-ms,retried-at-ms"
@@ -87,8 +88,8 @@ class Bulk:
             raise ValueError("Name jobs either by their ids or by conditions, not by both.")
         if limit is not None and limit < 1:
             raise ValueError(f"The limit must be 1 or more, not {limit}.")
-        if rate is not None and not 0 < rate < math.inf:
-            raise ValueError(f"The rate must be above 0 jobs a second, not {rate}.")
+        if rate is not None and not LEAST_RATE <= rate < math.inf:
+            raise ValueError(f"The rate must be {LEAST_RATE} jobs a second or more, not {rate}.")
         if action == "retry" and where.state not in ("buried", "delayed"):
             raise ValueError("Only buried or delayed jobs can be retried; name one of the states.")
         if where.state == "reserved":
@@ -97,7 +98,7 @@ class Bulk:
         self.progress = Progress("selecting")
         self.by_tube: Counter[str] = Counter()
         """How many jobs were selected in each tube."""
-        self._client, self._limit, self._rate = client, limit or sys.maxsize, rate or math.inf
+        self._client, self.limit, self._rate = client, limit or sys.maxsize, rate or math.inf
         self._mover = None if target is None else moving.Mover(client, target)
         self._only = only
         self._stop = Event()
@@ -126,7 +127,7 @@ class Bulk:
         return self._note(phase="stopped" if self._stop.is_set() else "selected")
 
     def _look_up(self, names: Sequence[str | int]) -> None:
-        refs = list(dict.fromkeys(map(str, names)))[: self._limit]
+        refs = list(dict.fromkeys(map(str, names)))[: self.limit]
         jobs = unless_missing(self._client, map(_locate, refs))
         self._note(selected=len(refs), gone=jobs.count(None), changed=0)
         for ref, job in zip(refs, jobs, strict=True):
@@ -150,7 +151,7 @@ class Bulk:
         for rows in sweep.pages(*unheld, "ROWS", f"tube,ref,{times}"):
             kept = self._keep(rows, began)
             self._note(scanned=sweep.scanned, selected=self.progress.selected + kept)
-            if self._stop.is_set() or self.progress.selected >= self._limit:
+            if self._stop.is_set() or self.progress.selected >= self.limit:
                 break
 
     def _keep(self, rows: list[Any], began: Moment) -> int:
@@ -159,7 +160,7 @@ class Bulk:
             return 0
         cutoff = began.ms_at(tube)
         refs = [ref.decode() for _, ref, *times in rows if all((t or 0) <= cutoff for t in times)]
-        del refs[self._limit - self.progress.selected :]
+        del refs[self.limit - self.progress.selected :]
         if refs:
             self._queue(tube, refs)
         return len(refs)

@@ -21,6 +21,7 @@ from pyctl.admin.reading import unless_missing
 from pyctl.client.sync import Client
 from pyctl.core import codec
 from pyctl.core.calls import Plan
+from pyctl.core.chunks import chunks
 from pyctl.core.errors import Error, FullError, NotFoundError, UnknownOutcomeError
 from pyctl.core.models import Job, Verdict
 
@@ -65,7 +66,7 @@ class Mover:
                 yield "changed"
             else:
                 unchanged.append(job)
-        for part in _parts(unchanged):
+        for part in chunks(unchanged, _size):
             self.check_room(len(part))
             peeks = unless_missing(self.client, (plans.peek(source, job["id"]) for job in part))
             entry = Entry(self.target, {})
@@ -156,16 +157,6 @@ def _describe(tube: str, ref: str) -> Plan[Fields]:
     return {name.replace("-", "_"): value for name, value in codec.pairs(reply)}
 
 
-def _parts(jobs: list[Fields]) -> Iterator[list[Fields]]:
-    """Split jobs so that a journal entry is of modest size, or has a single job."""
-    part: list[Fields] = []
-    total = 0
-    for job in jobs:
-        size = job["size"] + len(job["error"] or "") + len(job["backtrace"] or "")
-        if part and total + size > codec.BATCH_BYTES:
-            yield part
-            part, total = [], 0
-        part.append(job)
-        total += size
-    if part:
-        yield part
+def _size(job: Fields) -> int:
+    """About how much of a journal entry the job takes."""
+    return int(job["size"]) + len(job["error"] or "") + len(job["backtrace"] or "")

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple, TypeAlias
 
@@ -17,6 +17,7 @@ from pyctl.admin.reading import wire_names
 from pyctl.admin.search import JobFilter
 from pyctl.client.sync import Client
 from pyctl.core import codec
+from pyctl.core.chunks import chunks
 from pyctl.core.errors import AccessError, CommandError, Error, NotFoundError
 from pyctl.spec.limits import MAX_BATCH, MAX_FAILURE_TEXT
 
@@ -126,7 +127,7 @@ class Import:
 
     def _write(self, source: IO[bytes], count: int, digest: bytes) -> Imported:
         seen = created = 0
-        for batch in _batches(self._lines(source)):
+        for batch in chunks(self._lines(source), lambda line: line.size, most_items=MAX_BATCH):
             steps = (
                 portable.restore(job, self._to or job.tube, self._origin(job, digest, index))
                 for index, (_, _, job) in enumerate(batch, seen)
@@ -157,16 +158,3 @@ def _explain(line: bytes, error: msgspec.DecodeError) -> str:
     if b"}\r{" in line:
         return "the lines end in CR alone; save the file with LF or CRLF"
     return str(error) if line.startswith(b"{") else "each line must be one JSON object"
-
-
-def _batches(lines: Iterable[_Line]) -> Iterator[list[_Line]]:
-    batch: list[_Line] = []
-    size = 0
-    for line in lines:
-        batch.append(line)
-        size += line.size
-        if len(batch) == MAX_BATCH or size >= codec.BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch

@@ -27,6 +27,8 @@ _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 # Anything smaller is more likely a year, a date without dashes or a duration without its unit.
 _EARLIEST_UNIX_TIME = 10**9
 
+after_option = click.option("--after", metavar="CURSOR", help="Go on from an earlier page.")
+
 
 class Family(click.Group):
     """A group that runs its first command when none is named."""
@@ -88,10 +90,18 @@ def with_filter(state: str | None = None) -> Callable[[Action], Action]:
             action(*args, where=JobFilter(**chosen), **given)  # type: ignore[arg-type]
 
         for name, (kind, metavar, text) in reversed(conditions.items()):
-            click.option(f"--{name}", type=kind, metavar=metavar, help=text)(run)
+            settings = {"type": kind, "metavar": metavar, "help": text}
+            click.option(f"--{name}", multiple=True, callback=_once, **settings)(run)
         return run
 
     return decorate
+
+
+def _once(_context: click.Context, option: click.Parameter, values: Sequence[object]) -> object:
+    """Click would keep the last value, and so select jobs that the first one rules out."""
+    if len(values) > 1:
+        raise click.UsageError(f"Give {option.opts[0]} only once.")
+    return values[0] if values else None
 
 
 @contextmanager

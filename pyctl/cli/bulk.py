@@ -134,9 +134,12 @@ def _way_on(bulk: "Bulk") -> str:
     now = bulk.progress
     if now.selected and now.handled == now.selected:
         return "All the jobs had been handled."
+    changes = []
+    if now.handled and now.selected == bulk.limit:
+        changes.append(f"--limit {now.selected - now.handled}")
     if bulk.where.state == "buried" and now.began_at_ms and bulk.where.until is None:
-        return f"To go on, repeat the command with --until {now.began_at_ms / 1000:.3f}"
-    return "To go on, repeat the command."
+        changes.append(f"--until {now.began_at_ms / 1000:.3f}")
+    return "To go on, repeat the command" + (f" with {' '.join(changes)}" if changes else ".")
 
 
 def _report(bulk: "Bulk", follow: bool, as_json: bool) -> None:

@@ -2,28 +2,18 @@
 
 import os
 import socket
-from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import click
 
 from pyctl.cli import output
-from pyctl.cli.options import name_option, url_option
+from pyctl.cli.options import name_option, parse_address, url_option
 from pyctl.core.url import Address, Url
 from pyctl.spec.name import ModuleName
 
 PORT = 7380
 PASSWORD_VARIABLE = "PYCTL_DASHBOARD_PASSWORD"
 TOKEN_VARIABLE = "PYCTL_METRICS_TOKEN"
-
-
-def _address(text: str) -> Address:
-    with suppress(ValueError):
-        parts = urlsplit(f"//{text}")
-        if parts.hostname and parts.netloc == text and "@" not in text:
-            return Address(parts.hostname, PORT if parts.port is None else parts.port)
-    raise click.UsageError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:{PORT} or [::1]:{PORT}.")
 
 
 def _password(file: Path | None) -> str | None:
@@ -77,7 +67,7 @@ def dashboard(
     """
     from pyctl.web import Dashboard, guard, server
 
-    address, password = _address(listen), _password(password_file)
+    address, password = parse_address(listen, PORT), _password(password_file)
     with server.bind(address) as listener:
         bound = Address(*listener.getsockname()[:2])
         if password is None and (hosts or not guard.is_loopback(bound.host)):

@@ -1,39 +1,19 @@
 """Commands for moving over from beanstalkd."""
 
-import os
-import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from collections.abc import Mapping
 
 import click
 
 from pyctl.cli import output
-from pyctl.cli.options import json_option, name_option, url_option
+from pyctl.cli.admin_parts import progress_bars
+from pyctl.cli.options import json_option, name_option, parse_address, url_option
+from pyctl.core.errors import Error
 from pyctl.core.url import Address, Url
 from pyctl.spec.name import ModuleName
 
-if TYPE_CHECKING:
-    from pyctl.importer.mover import Progress
-
 BEANSTALKD_PORT = 11300
 BEANSTALKD_MAX_BODY = 2**16 - 1
-
-
-def _address(text: str, default_port: int) -> Address:
-    """Read HOST, HOST:PORT or unix:PATH."""
-    if text.startswith("unix:") and text != "unix:":
-        return Address(os.path.abspath(text.removeprefix("unix:")), 0)
-    is_bare_ipv6 = text.count(":") > 1 and not text.startswith("[")
-    try:
-        parts = urlsplit(f"//[{text}]" if is_bare_ipv6 else f"//{text}")
-        if parts.hostname and not parts.path and "@" not in text:
-            return Address(parts.hostname, default_port if parts.port is None else parts.port)
-    except ValueError:
-        pass
-    raise click.UsageError(f"{text!r} is not HOST, HOST:PORT or unix:PATH.")
 
 
 @click.command()
@@ -80,7 +60,7 @@ def gateway(
     def announce(addresses: list[Address]) -> None:
         output.print_line(" ".join(["ready", *map(str, addresses)]))
 
-    addresses = [_address(text, port) for text in listen]
+    addresses = [parse_address(text, port, unix=True) for text in listen]
     uvloop.run(serve(url, name, addresses, max_job_size, announce, output.complain))
 
 
@@ -96,7 +76,7 @@ def import_beanstalkd(
     """Move the jobs of a running beanstalkd, at HOST:PORT or unix:PATH, into the queue.
 
     An original is deleted only once its copy is confirmed. If the command is interrupted, run it
-    again. Jobs that beanstalkd's clients hold are left.
+    again. Jobs that beanstalkd's clients hold are left, and make it exit with 1.
     """
     from pyctl import Client
     from pyctl.core.session import MAX_DEADLINE
@@ -105,7 +85,7 @@ def import_beanstalkd(
     from pyctl.importer.source import Source
 
     with (
-        Source(_address(source, BEANSTALKD_PORT)) as beanstalkd,
+        Source(parse_address(source, BEANSTALKD_PORT, unix=True)) as beanstalkd,
         Client(url, name.upper, deadline=MAX_DEADLINE) as client,
     ):
         mover = Mover(beanstalkd, client)
@@ -116,39 +96,19 @@ def import_beanstalkd(
             left = Counter({queue: n for queue, n in found.items() if queue[1] == "reserved"})
             moved = found - left
         else:
-            with _progress_bars() as progress:
+            with progress_bars() as progress:
                 mover.run(progress)
             moved, left = mover.moved, mover.count()
     _print_counts(moved, left, as_json)
     if dry_run:
         output.complain("This was a dry run: nothing was moved.")
-    elif left:
-        output.complain(f"beanstalkd still has {left.total()} of the jobs: run this again later.")
     if mover.contested:
         output.complain(
             f"beanstalkd's clients took {mover.contested} of the jobs while they were being "
             "copied, and those may run twice."
         )
-
-
-@contextmanager
-def _progress_bars() -> Iterator["Progress"]:
-    from rich import progress
-    from rich.console import Console
-
-    columns = *progress.Progress.get_default_columns(), progress.MofNCompleteColumn()
-    console = Console(stderr=True)
-    totals: Counter[str] = Counter()
-    with progress.Progress(*columns, console=console, disable=not sys.stderr.isatty()) as bars:
-        tasks: dict[str, progress.TaskID] = {}
-
-        def update(phase: str, done: int, expected: int) -> None:
-            if phase not in tasks:
-                tasks[phase] = bars.add_task(phase)
-            totals[phase] += expected
-            bars.update(tasks[phase], advance=done, total=totals[phase])
-
-        yield update
+    if left and not dry_run:
+        raise Error(f"beanstalkd still has {left.total()} of the jobs: run this again later.")
 
 
 def _print_counts(

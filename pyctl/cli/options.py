@@ -3,16 +3,33 @@
 import functools
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 
 import pyctl
 from pyctl.core.errors import UnknownOutcomeError
-from pyctl.core.url import DEFAULT_DEADLINE, DEFAULT_URL, Url, parse_url
+from pyctl.core.url import DEFAULT_DEADLINE, DEFAULT_URL, Address, Url, parse_url
 from pyctl.spec.name import DEFAULT_NAME, ModuleName
 
 Action = Callable[..., None]
+
+
+def parse_address(text: str, default_port: int, unix: bool = False) -> Address:
+    """Read HOST or HOST:PORT, and with `unix` also unix:PATH."""
+    if unix and text.startswith("unix:") and text != "unix:":
+        return Address(os.path.abspath(text.removeprefix("unix:")), 0)
+    is_bare_ipv6 = text.count(":") > 1 and not text.startswith("[")
+    authority = f"[{text}]" if is_bare_ipv6 else text
+    with suppress(ValueError):
+        parts = urlsplit(f"//{authority}")
+        # A number alone was meant as a port. As a host, 0 would be every interface.
+        if parts.hostname and parts.netloc == authority and not ("@" in text or text.isdigit()):
+            return Address(parts.hostname, default_port if parts.port is None else parts.port)
+    forms = "HOST:PORT, HOST or unix:PATH" if unix else "HOST:PORT or HOST"
+    raise click.UsageError(f"{text!r} is not {forms}, such as 127.0.0.1:{default_port}.")
 
 
 def _parsed_by(parse: Callable[[str], object]) -> Callable[[object, object, str], object]:

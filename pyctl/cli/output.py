@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -11,6 +12,7 @@ from pyctl.core.text import printable as printable
 
 # Folding cells to a terminal's width takes half a millisecond a row.
 _MOST_FOLDED_ROWS = 500
+_LOGIN = re.compile(r"(?<=://)\S*(?=@)|(?<=password=)[^\s&']+")
 
 
 def print_line(value: object) -> None:
@@ -18,7 +20,8 @@ def print_line(value: object) -> None:
 
 
 def complain(message: str) -> None:
-    """Print one line on standard error."""
+    """Print one line on standard error. A URL given in the wrong place loses its password."""
+    message = _LOGIN.sub("...", message)
     click.echo(f"pyctl: {printable(' '.join(message.split()))}", err=True)
 
 

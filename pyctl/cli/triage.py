@@ -8,6 +8,7 @@ import click
 from pyctl.cli import bulk, output
 from pyctl.cli.admin_parts import (
     Family,
+    after_option,
     clip,
     offer_more,
     plain,
@@ -115,8 +116,7 @@ def _failure_row(job: "JobInfo") -> dict[str, object]:
 
 def count_jobs(admin: "Admin", where: "JobFilter", as_json: bool) -> None:
     """Count the jobs that match."""
-    count = admin.count(where)
-    output.print_json({"count": count} if as_json else count)
+    output.print_one("count", admin.count(where), as_json)
 
 
 @click.command()
@@ -143,10 +143,7 @@ def show(admin: "Admin", job_id: int, tube: str | None, as_json: bool) -> None:
 
 
 def _add_commands(family: Family, state: str | None) -> None:
-    paging = (
-        limit_option("Show this many."),
-        click.option("--after", metavar="CURSOR", help="Go on from an earlier page."),
-    )
+    paging = limit_option("Show this many."), after_option
     views: list[bulk.Recipe] = [("list", list_jobs, paging), ("count", count_jobs, ())]
     for name, action, options in (*views, *bulk.ACTIONS):
         command = family.command(name)(with_admin(with_filter(state)(action)))

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from pyctl.cli import output
+from pyctl.cli import output, putting
 from pyctl.cli.admin_parts import (
     Family,
+    after_option,
     clip,
     offer_more,
     plain,
@@ -32,7 +33,6 @@ keys = Family("keys", help="Browse the module's own Redis keys. The default is l
 
 pattern_argument = click.argument("match", metavar="[PATTERN]", required=False)
 names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=True)
-after_option = click.option("--after", metavar="CURSOR", help="Go on from an earlier page.")
 page_option = click.option(
     "--limit", "count", type=click.IntRange(1, 1000), default=100, help="Show about this many."
 )
@@ -189,25 +189,9 @@ def _schedule_row(entry: Schedule) -> dict[str, object]:
     }
 
 
-@schedules.command("run")
-@with_admin
-@click.argument("tube")
-@click.argument("schedule", metavar="NAME")
-@json_option
-def run_schedule(admin: "Admin", tube: str, schedule: str, as_json: bool) -> None:
-    """Put a schedule's job now, and print its id."""
-    job_id = admin.run_schedule(tube, schedule)
-    output.print_json({"id": job_id} if as_json else job_id)
-
-
-@schedules.command("remove")
-@with_admin
-@click.argument("tube")
-@click.argument("schedule", metavar="NAME")
-def remove_schedule(admin: "Admin", tube: str, schedule: str) -> None:
-    """Remove a schedule. Jobs that it has put stay."""
-    if not admin.remove_schedule(tube, schedule):
-        raise Error(f"The tube {tube} has no schedule {schedule}.")
+_putting = {command.name: command for command in putting.commands}
+schedules.add_command(_putting["run-schedule"], "run")
+schedules.add_command(_putting["unschedule"], "remove")
 
 
 @keys.command("list")

@@ -6,11 +6,11 @@ reserved only if it is ready and there is no other way: a kill would leave it wi
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from pyctl import plans
 from pyctl.client.sync import Client
-from pyctl.core.codec import BATCH_BYTES
+from pyctl.core.chunks import chunks
 from pyctl.core.errors import Error
 from pyctl.core.models import UniquePut
 from pyctl.importer.source import Original, Source, SourceError
@@ -21,7 +21,7 @@ STATES = (*MOVABLE, "reserved")
 BATCH = 500
 
 Progress = Callable[[str, int, int], None]
-"""Is told of a phase, how many more jobs it has dealt with, and how many more it expects."""
+"""Is told of a phase, how many jobs it has dealt with, and how many it expects in all."""
 
 
 class Mover:
@@ -30,6 +30,7 @@ class Mover:
         self.contested = 0
         """How many jobs a client of beanstalkd took or deleted while they were being copied."""
         self._source, self._client = source, client
+        self._done, self._expected = Counter[str](), Counter[str]()
         self._spent_origins: defaultdict[str, list[str]] = defaultdict(list)
         stats = source.stats()
         if "pyctl" in stats.get("version", ""):
@@ -58,11 +59,16 @@ class Mover:
             before = counts.total()
             self._round(tubes, counts)
 
+    def _advance(self, phase: str, done: int = 0, expected: int = 0) -> None:
+        self._done[phase] += done
+        self._expected[phase] += expected
+        self._progress(phase, self._done[phase], self._expected[phase])
+
     def _round(self, tubes: dict[str, dict[str, str]], counts: Counter[Queue]) -> None:
         buried = sum(count for (_, state), count in counts.items() if state == "buried")
-        self._progress("Finding", 0, counts.total() - buried)
-        self._progress("Moving", 0, counts.total())
-        survey = Survey(self._source, counts, lambda found: self._progress("Finding", found, 0))
+        self._advance("Finding", expected=counts.total() - buried)
+        self._advance("Moving", expected=counts.total())
+        survey = Survey(self._source, counts, lambda found: self._advance("Finding", found))
         has_consumers = int(self._source.stats()["current-workers"]) > self._source.has_reserved
         for tube, stats in tubes.items():
             ready = tube, "ready"
@@ -96,7 +102,8 @@ class Mover:
     def _move(self, ids: Iterable[int], states: Container[str], is_held: bool = False) -> None:
         copied: list[Original] = []
         refusal = None
-        for batch in _by_size(pair for pair in self._source.jobs(ids) if pair[0].state in states):
+        wanted = (pair for pair in self._source.jobs(ids) if pair[0].state in states)
+        for batch in chunks(wanted, lambda pair: len(pair[1])):
             if refusal:
                 continue
             if is_held:
@@ -145,7 +152,7 @@ class Mover:
                 self.moved[job.tube, job.state] += 1
             else:
                 self.contested += 1
-        self._progress("Moving", len(jobs), 0)
+        self._advance("Moving", len(jobs))
 
 
 def _counts(tubes: dict[str, dict[str, str]], states: Sequence[str]) -> Counter[Queue]:
@@ -157,15 +164,3 @@ def _before_reserving(job: Original) -> Original:
         return job._replace(state="ready", reserves=job.reserves - 1)
     # A short TTR has run out already.
     return job._replace(reserves=job.reserves - 1, timeouts=max(0, job.timeouts - 1))
-
-
-def _by_size(jobs: Iterable[tuple[Original, bytes]]) -> Iterator[list[tuple[Original, bytes]]]:
-    batch, size = [], 0
-    for job in jobs:
-        batch.append(job)
-        size += len(job[1])
-        if size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
+from pyctl.core.chunks import chunks
 from pyctl.core.errors import Error
 from pyctl.core.url import Address
 
@@ -121,7 +122,7 @@ class Source:
 
     def _ask(self, lines: Iterable[bytes]) -> Iterator[Reply]:
         try:
-            for window in _windows(lines):
+            for window in chunks(lines, len, WINDOW_BYTES):
                 self._socket.sendall(b"".join(window))
                 for _ in window:
                     yield self._read()
@@ -153,7 +154,7 @@ class Source:
 
 
 def _connect(address: Address) -> socket.socket:
-    if address.port:
+    if not address.host.startswith("/"):
         connection = socket.create_connection(address, TIMEOUT_SECONDS)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return connection
@@ -161,19 +162,6 @@ def _connect(address: Address) -> socket.socket:
     connection.settimeout(TIMEOUT_SECONDS)
     connection.connect(address.host)
     return connection
-
-
-def _windows(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
-    window: list[bytes] = []
-    size = 0
-    for line in lines:
-        window.append(line)
-        size += len(line)
-        if size >= WINDOW_BYTES:
-            yield window
-            window, size = [], 0
-    if window:
-        yield window
 
 
 def _mapping(data: bytes) -> dict[str, str]:

@@ -1,10 +1,12 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -68,6 +70,17 @@ def test_an_interrupted_retry_says_how_to_go_on(cli, admin, queue, url):
     assert (process.returncode, out) == (130, "Retried 1 of 5 jobs.\n")
     fail_ready(queue, "t")
     assert cli("failures", "retry", *err.split()[-2:]).startswith("Retried 4 of 4")
+
+
+def test_going_on_keeps_to_the_first_limit(cli, admin, queue, url):
+    bury(queue, "t", 9)
+    words = "failures", "retry", "--limit", "3"
+    with start(url, *words, "--rate", "0.01", stderr=subprocess.PIPE) as process:
+        wait_until(lambda: admin.tube("t").ready)
+        process.terminate()
+        advice = process.communicate()[1].partition(" with ")[2]
+    cli(*words, *advice.split())
+    assert admin.tube("t").ready == 3
 
 
 def test_a_terminal_gets_a_progress_bar_and_wait_reports_the_end(admin, queue, url):
@@ -147,6 +160,9 @@ def test_export_and_import_through_files_and_pipes(cli, queue, url, tmp_path):
         (["jobs", "--since", "15"], "15m"),
         (["jobs", "--after", "nonsense"], "cursor"),
         (["jobs", "delete", "--tube", "", "--yes"], "empty"),
+        (["jobs", "delete", "--body", "a", "--body", "b", "--yes"], "--body only once"),
+        (["failures", "retry", "--rate", "1e-320"], "rate must be"),
+        (["gateway", "--listen", "11300"], "not HOST:PORT"),
         (["failures", "retry", "emails"], "id or ref"),
         (["failures", "move", "--to", "a b"], "tube name"),
         (["tubes", "--sort", "colour"], "sorted by"),
@@ -156,3 +172,15 @@ def test_export_and_import_through_files_and_pipes(cli, queue, url, tmp_path):
 def test_bad_input_gets_one_line(url, words, cause):
     result = CliRunner().invoke(main, [*words, "--url", url])
     assert result.exit_code and cause in result.stderr and result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("login", ["user:s3cr@t@host", "host?password=s3cr@t"])
+@pytest.mark.parametrize("command", ["doctor", "import-beanstalkd"])
+def test_a_url_in_the_wrong_place_is_quoted_without_its_password(cli, command, login):
+    complaint = cli(command, f"redis://{login}", status=2)
+    assert "redis://" in complaint and "s3cr" not in complaint
+
+
+def test_every_command_is_in_the_manual():
+    manual = (Path(__file__).parents[3] / "docs/cli.md").read_text()
+    assert [name for name in main.commands if not re.search(f"`{name}[ `]", manual)] == []

@@ -2,11 +2,10 @@
 
 import random
 import select
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
+from tests.apps.client.support import Proxy
 from tests.support.beanstalkd import Gateway, Talk
 from tests.support.cluster import Cluster
 from tests.support.jobs import as_map
@@ -101,49 +100,15 @@ def test_consumers_that_come_and_go_while_tubes_move_between_shards():
         assert sorted(done) == sorted(put)
 
 
-class Cutter:
-    """A proxy that, when told to, passes on one more such command and hangs up on its reply."""
-
-    def __init__(self, port):
-        self.verb, self._target = None, port
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
-
-    def __enter__(self):
-        threading.Thread(target=self._accept, daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=self._relay, args=self._listener.accept()[:1]).start()
-
-    def _relay(self, client):
-        with client, socket.create_connection(("127.0.0.1", self._target)) as server:
-            is_cut = False
-            with suppress(OSError):
-                while True:
-                    source = select.select([client, server], [], [])[0][0]
-                    data = source.recv(65536)
-                    if not data or (is_cut and source is server):
-                        return
-                    if self.verb and f"MYMOD.{self.verb}\r".encode() in data:
-                        self.verb, is_cut = None, True
-                    (server if source is client else client).sendall(data)
-
-
 def test_a_lost_reply_from_redis_is_no_error(server):
-    with Cutter(server.port) as cutter, Gateway(cutter.url) as gateway:
+    with Proxy(server) as proxy, Gateway(proxy.url) as gateway:
         talk = gateway.talk()
 
         def cut(verb, *words, **body):
-            cutter.verb = verb
+            lost = proxy.lost
+            proxy.lose_reply_to(verb)
             line = talk(*words, **body)
-            assert cutter.verb is None
+            assert proxy.lost == lost + 1
             return line
 
         job = int(cut("MPUT", "put 0 0 100 1", body=b"x").removeprefix("INSERTED "))

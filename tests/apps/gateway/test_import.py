@@ -206,6 +206,8 @@ def test_a_job_that_a_consumer_holds_is_left_for_the_next_run(server, beanstalkd
     result = run(beanstalkd.port, server.url, "--json")
     row = {"tube": "default", "ready": 1, "delayed": 0, "buried": 0, "left": 1}
     assert json.loads(result.stdout) == [row] and "run this again" in result.stderr
+    assert result.returncode == 1
+    assert run(beanstalkd.port, server.url, "--dry-run").returncode == 0
     assert consumer("release", held, 0, 0) == "RELEASED"
     assert move(beanstalkd, server).moved == {("default", "ready"): 1}
 
