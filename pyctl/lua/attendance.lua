@@ -29,9 +29,17 @@ local function tally(tube, entry, sign)
   end
 end
 
+local function save(tube, worker, entry)
+  call("HSET", keys.attendees(tube.name), worker, cmsgpack.pack(entry))
+end
+
+local function was_away(entry, deadline)
+  return entry.run ~= context.run or context.now - deadline > STOPPED_AFTER
+end
+
 local function renew(tube, worker, entry)
   local deadline = context.now + entry.ttl * 1000
-  call("HSET", keys.attendees(tube.name), worker, cmsgpack.pack(entry))
+  save(tube, worker, entry)
   call("ZADD", keys.attendance(tube.name), ("%d"):format(deadline), worker)
   tubes.wake_by(tube, deadline)
 end
@@ -45,6 +53,7 @@ function attendance.attend(tube, worker, ttl, using, watching, waiting)
   local entry = {
     ttl = ttl,
     run = context.run,
+    grace = before and before.grace,
     attendees = 1,
     workers = (watching or using and 0 or 1) > 0 and 1 or 0,
     using = using or 0,
@@ -81,14 +90,28 @@ function attendance.expire(tube)
     return deadline
   end
   local entry = entry_of(tube, worker)
-  local was_away = entry.run ~= context.run or context.now - deadline > STOPPED_AFTER
-  if was_away and not entry.excused then
+  if was_away(entry, deadline) and not entry.excused then
     entry.excused = true
     renew(tube, worker, entry)
   else
     attendance.leave(tube, worker, nil, "its worker fell silent")
   end
   return context.now
+end
+
+-- A later deadline for a lease that ran out while its attendee could not reach us to renew it, or
+-- nil. A lease gets only one from each run, because without the module the clock is always late.
+function attendance.grace_for(tube, hold)
+  local entry = tubes.rare(tube).attendees > 0 and entry_of(tube, hold.worker)
+  local has_had_it = entry and entry.grace == hold.deadline and entry.run == context.run
+  if not entry or has_had_it or not was_away(entry, hold.deadline) then
+    return nil
+  end
+  if (entry.grace or 0) <= context.now then
+    entry.grace = context.now + entry.ttl * 1000
+    save(tube, hold.worker, entry)
+  end
+  return entry.grace
 end
 
 -- How the hold's worker was lost, or nil. A lease taken or touched since then stands.

@@ -28,6 +28,11 @@ local function end_leases(tube)
     local earliest = tubes.NEVER
     for _, hold in ipairs(holds.in_block(tube, block)) do
       local loss = attendance.loss_of(tube, hold)
+      local grace = not loss and hold.deadline <= context.now and attendance.grace_for(tube, hold)
+      if grace then
+        holds.extend(hold, grace)
+        budget = budget - 1
+      end
       local deadline = loss and 0 or hold.deadline
       local count = deadline <= context.now and math.min(hold.count, budget) or 0
       if count > 0 then

@@ -110,6 +110,12 @@ local function keep(hold, first, count)
   call("HSET", hold.key, HOLD[first % SIZE + 1], value)
 end
 
+-- Moves a deadline later. The index may be early, so it needs no change.
+function holds.extend(hold, deadline)
+  hold.deadline = deadline
+  keep(hold, hold.first, hold.count)
+end
+
 -- Takes `count` jobs from `id` on out of a hold. If they were its first, returns the field that
 -- the caller must now delete or overwrite, which it can do in a call that it makes anyway.
 function holds.trim(hold, id, count)

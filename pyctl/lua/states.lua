@@ -1,6 +1,7 @@
 -- Every change of a job's state. A job is in exactly one of four places: the ready queue, the
 -- delayed set, the buried set or a hold.
 
+local attendance = require("attendance")
 local blocks = require("blocks")
 local context = require("context")
 local holds = require("holds")
@@ -113,7 +114,10 @@ end
 -- even before the clock has returned its jobs.
 function states.holding(tube, id, lease)
   local hold = holds.find(tube, id)
-  return hold and hold.lease == lease and hold.deadline > context.now and hold or nil
+  if hold and hold.lease == lease then
+    return (hold.deadline > context.now or attendance.grace_for(tube, hold)) and hold or nil
+  end
+  return nil
 end
 
 local function has_extras(shape)

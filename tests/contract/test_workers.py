@@ -1,6 +1,6 @@
 """The list of workers, and the return of a lost worker's jobs."""
 
-from tests.support.jobs import job_stats, reserve
+from tests.support.jobs import job_stats, jobs_of, reserve
 from tests.support.servers import Server
 
 DAY = 24 * 3600
@@ -99,6 +99,36 @@ def test_a_worker_is_excused_once_when_the_server_was_stopped(queue):
     queue.at(60)
     assert queue.state(job_id) == "reserved"
     queue.at(120)
+    assert queue.state(job_id) == "ready"
+
+
+def test_an_attendees_lease_outlasts_a_stop_of_the_server_once(queue):
+    def reserve_one():
+        return jobs_of(queue("RESERVE", "WORKER", "w"))[0]
+
+    queue("MPUT", "TTR", 2, "RETRIES", 0, "BODIES", *["x"] * 300)
+    first, second, third, *_ = (reserve_one() for _ in range(299))
+    (stranger,) = queue.take("WORKER", "absent")
+    queue("ATTEND", "w")
+    queue.set_clock(60_000)
+    assert queue("ACK", first.lease, first.id) == [1]
+    queue.at(60, steps=6)
+    assert (queue.state(stranger.id), queue.map("STATSTUBE")["job-timeouts"]) == ("buried", 1)
+    queue.at(67.9)
+    queue("ATTEND", "w")
+    assert queue("TOUCH", second.lease, second.id) == [1]
+    queue.at(69, steps=6)
+    assert [queue.state(job.id) for job in (second, third)] == ["reserved", "buried"]
+    queue.at(69.9)
+    assert queue.state(second.id) == "buried"
+
+
+def test_a_job_is_not_charged_if_its_worker_went_down_with_the_server(queue):
+    job_id = queue("PUT", "x", "TTR", 2, "RETRIES", 0)
+    queue.take("WORKER", "w")
+    queue("ATTEND", "w")
+    queue.at(60)
+    queue.at(68)
     assert queue.state(job_id) == "ready"
 
 

@@ -1,6 +1,10 @@
 """Servers and networks that fail under a worker."""
 
 import json
+import time
+from contextlib import contextmanager
+
+import pytest
 
 from tests.apps.client.support import Proxy, wait_for_waiter
 from tests.apps.worker import sample
@@ -36,6 +40,30 @@ def test_it_outlasts_the_clients_deadline_and_settles_what_ended_meanwhile(tmp_p
         sample.quick.put("after")
         wait_until_done()
         assert [step.key for step in site.steps("start")] == ["during", "after"]
+
+
+@contextmanager
+def killed(server):
+    server.kill()
+    yield
+    server.start()
+
+
+@pytest.mark.parametrize("outage", [killed, Server.frozen])
+def test_an_outage_longer_than_the_ttr_costs_a_running_job_nothing(tmp_path, outage):
+    durable = "--appendonly", "yes", "--appendfsync", "always"
+    with Server(*durable) as server, Site(server.url, tmp_path) as site:
+        site.start()
+        gated = sample.gated.options(retries=0, ttr=1, keep=60)
+        during, after = gated.put_many([("during",), ("after",)])
+        site.wait_for("start", count=2)
+        with outage(server):
+            site.open("during")
+            time.sleep(1.7)
+        gated.result(during, timeout=10)
+        site.open("after")
+        gated.result(after, timeout=10)
+        assert len(site.steps("start")) == 2
 
 
 def test_it_notices_a_connection_that_has_gone_silent(server, tmp_path):
