@@ -43,19 +43,54 @@ static Bytes cut_rule(Bytes *rest) {
     return rule;
 }
 
+/* Wire strings, without the passwords. */
+static Buffer rules_of(RedisModuleUser *user) {
+    Buffer rules = {0};
+    RedisModuleString *description = RedisModule_GetModuleUserACLString(user);
+    for (Bytes rest = bytes_of(description); rest.length > 0;) {
+        Bytes rule = cut_rule(&rest);
+        if (rule.length > 0 && rule.data[0] != '#') wire_put_string(&rules, rule);
+    }
+    string_free(description);
+    return rules;
+}
+
+/* Each character of `defused` in a rule becomes a letter. Returns NULL if a rule is refused. */
+static RedisModuleUser *user_with(Bytes name, Bytes list, const char *defused) {
+    char *text = copy_bytes(name.data, name.length);
+    RedisModuleUser *user = RedisModule_CreateModuleUser(text);
+    free(text);
+    Reader rules = {.rest = list};
+    while (rules.rest.length > 0 && !rules.failed) {
+        Bytes rule = wire_get_string(&rules);
+        text = copy_bytes(rule.data, rule.length);
+        for (char *found = text; (found = strpbrk(found, defused));)
+            *found = 'x';
+        rules.failed |= RedisModule_SetModuleUserACL(user, text) != REDISMODULE_OK;
+        free(text);
+    }
+    if (!rules.failed) return user;
+    RedisModule_FreeModuleUser(user);
+    return NULL;
+}
+
+/* Redis cannot be asked about all keys. But no pattern has a space in it, so once `?` and `[` are
+ * out of them, only `*` matches one. */
+bool access_permits_everywhere(RedisModuleUser *user, const char *command) {
+    Buffer rules = rules_of(user);
+    RedisModuleUser *literal = user_with(word_of(""), buffer_bytes(&rules), "?[");
+    buffer_free(&rules);
+    if (!literal) return false;
+    bool allowed = access_permits(literal, (Bytes[]){word_of(command), word_of(" ")}, 2);
+    RedisModule_FreeModuleUser(literal);
+    return allowed;
+}
+
 void access_write_caller(RedisModuleCtx *ctx, Buffer *buffer) {
     RedisModuleString *name = access_caller(ctx);
     RedisModuleUser *user = RedisModule_GetModuleUserFromUserName(name);
-    Buffer rules = {0};
-    if (user) {
-        RedisModuleString *description = RedisModule_GetModuleUserACLString(user);
-        for (Bytes rest = bytes_of(description); rest.length > 0;) {
-            Bytes rule = cut_rule(&rest);
-            if (rule.length > 0 && rule.data[0] != '#') wire_put_string(&rules, rule);
-        }
-        string_free(description);
-        RedisModule_FreeModuleUser(user);
-    }
+    Buffer rules = user ? rules_of(user) : (Buffer){0};
+    if (user) RedisModule_FreeModuleUser(user);
     wire_put_string(buffer, bytes_of(name));
     wire_put_string(buffer, buffer_bytes(&rules));
     buffer_free(&rules);
@@ -64,17 +99,5 @@ void access_write_caller(RedisModuleCtx *ctx, Buffer *buffer) {
 
 RedisModuleUser *access_read_caller(Reader *reader, Bytes *name) {
     *name = wire_get_string(reader);
-    char *text = copy_bytes(name->data, name->length);
-    RedisModuleUser *user = RedisModule_CreateModuleUser(text);
-    free(text);
-    Reader rules = {.rest = wire_get_string(reader)};
-    while (rules.rest.length > 0 && !rules.failed) {
-        Bytes rule = wire_get_string(&rules);
-        text = copy_bytes(rule.data, rule.length);
-        rules.failed |= RedisModule_SetModuleUserACL(user, text) != REDISMODULE_OK;
-        free(text);
-    }
-    if (!rules.failed) return user;
-    RedisModule_FreeModuleUser(user);
-    return NULL;
+    return user_with(*name, wire_get_string(reader), "");
 }

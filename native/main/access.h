@@ -18,3 +18,5 @@ RedisModuleUser *access_read_caller(Reader *reader, Bytes *name);
 
 /* Whether the user could run this command, which has at most four words. */
 bool access_permits(RedisModuleUser *user, const Bytes *words, size_t count);
+/* Whether the user could run `command` on any tube at all. */
+bool access_permits_everywhere(RedisModuleUser *user, const char *command);

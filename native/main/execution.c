@@ -19,10 +19,13 @@
 /* A part outlasts the silence of its origin by this much, so that the origin's verdict comes first.
  */
 enum { GRACE_MILLISECONDS = 1000 };
+/* All of a server's queries together may have this many times the memory of one. */
+enum { SHARED_CAPS = 4 };
 
 ExecutionList executions = TAILQ_HEAD_INITIALIZER(executions);
 ExecutionCounters execution_counters;
 static ResultHandler *on_results;
+static size_t memory_of_all;
 
 void executions_start(ResultHandler *handler) {
     on_results = handler;
@@ -60,6 +63,7 @@ static void free_unless_lent(Execution *execution) {
 static void end(RedisModuleCtx *ctx, Execution *execution) {
     TAILQ_REMOVE(&executions, execution, link);
     execution_counters.running--;
+    memory_of_all -= execution->memory;
     pump_cancel(&execution->advance);
     pump_cancel(&execution->orphaned);
     exchanges_free(ctx, execution);
@@ -128,6 +132,18 @@ static char *over_the_cap(void) {
     return text_printf("TOOBIG the query needs more than " MODULE_NAME ".query-max-memory, %lld "
                        "bytes, on shard %s: read fewer fields, or filter, group or page",
                        settings.query_max_memory, membership_my_id()->text);
+}
+
+/* Among too many large queries, only those above the average give way. */
+static char *check_memory(Execution *execution) {
+    size_t memory = pipeline_memory(execution->pipeline), cap = settings.query_max_memory;
+    memory_of_all += memory - execution->memory;
+    execution->memory = memory;
+    if (memory > cap) return over_the_cap();
+    if (memory_of_all / SHARED_CAPS <= cap || memory < memory_of_all / execution_counters.running)
+        return NULL;
+    return text_printf("TRYAGAIN the queries on shard %s need too much memory together",
+                       membership_my_id()->text);
 }
 
 typedef struct {
@@ -219,8 +235,7 @@ static void advance(RedisModuleCtx *ctx, void *owner) {
         error = read_on(ctx, execution);
     pace_add_work(&execution->pace, monotonic_us() - start);
     execution->progress++;
-    if (!error && pipeline_memory(execution->pipeline) > (size_t)settings.query_max_memory)
-        error = over_the_cap();
+    if (!error) error = check_memory(execution);
     if (error || is_complete(execution))
         conclude(ctx, execution, error);
     else if (waiting || may_read)

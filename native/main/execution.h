@@ -51,6 +51,7 @@ struct Execution {
     Source *source;
     Claim claim; /* What this shard owned at the start. */
     uint64_t progress, records;
+    size_t memory; /* As last counted towards the server's total. */
     int64_t started_us;
     long long patience_ms;
     Pace pace;

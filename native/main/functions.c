@@ -18,12 +18,13 @@ static bool has_text(Bytes text, const char *start) {
     return text.length >= sought.length && memcmp(text.data, sought.data, sought.length) == 0;
 }
 
-/* What would fail for every record. */
+/* What would fail, or have to be killed, for every record. */
 static char *fatal_error(Bytes function, Bytes error, int refusal) {
     const char *cause = NULL;
     if (has_text(error, "ERR Function not found")) cause = "is not loaded";
     if (has_text(error, "ERR Can not execute a script with write flag"))
         cause = "lacks the no-writes flag";
+    if (has_text(error, "ERR Script killed by user")) cause = "was killed";
     if (cause)
         return text_printf("ERR the function '%s' %s on shard %s", word_shown(function).text, cause,
                            membership_my_id()->text);

@@ -250,15 +250,11 @@ static bool may_call(RedisModuleUser *user, Bytes function, Bytes key) {
 
 /* What the caller lacks, of the rights that do not depend on a name. */
 static const char *missing_right(RedisModuleUser *user, const Plan *plan) {
-    /* No pattern has a space in it, so only one that grants every tube grants this one. */
-    char spaces[SPEC_MAX_TUBE_NAME + 1];
-    memset(spaces, ' ', sizeof spaces);
-    Bytes all_jobs[] = {word_of(COMMAND_PREFIX "JOBS"), {spaces, sizeof spaces}};
     bool reads_storage = plan->reader == READER_STORAGE || plan->reader == READER_KEY;
-    if (reads_storage && !access_permits(user, all_jobs, 2))
+    if (reads_storage && !access_permits_everywhere(user, COMMAND_PREFIX "JOBS"))
         return "NOPERM the module's own keys need " COMMAND_PREFIX "JOBS on all tubes";
-    Bytes all_tubes[] = {word_of(COMMAND_PREFIX "STATSTUBE"), {spaces, sizeof spaces}};
-    if (plan->reader == READER_HISTORY && !access_permits(user, all_tubes, 2))
+    if (plan->reader == READER_HISTORY &&
+        !access_permits_everywhere(user, COMMAND_PREFIX "STATSTUBE"))
         return "NOPERM the history needs " COMMAND_PREFIX "STATSTUBE on all tubes";
     if (plan->reader == READER_SERVERS && !access_permits(user, (Bytes[]){word_of("INFO")}, 1))
         return "NOPERM the reader SERVERS needs INFO";

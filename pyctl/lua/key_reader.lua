@@ -3,6 +3,7 @@
 local keys = require("keys")
 local reply = require("reply")
 local sheets = require("sheets")
+local spec = require("spec")
 
 local call = redis.call
 
@@ -40,12 +41,21 @@ local of_keys = {
   keeps_position = true,
 }
 
+local function value_of(key, size)
+  if size > spec.DEFAULT_MAX_BODY then
+    local message = "TOOBIG the key %s has %d bytes; a query reads values of up to %d"
+    reply.refuse(message:format(reply.quote(key), size, spec.DEFAULT_MAX_BODY))
+  end
+  return call("GET", key)
+end
+
 function of_keys.open(request)
   local places = sheets.places(of_keys, request.columns)
   return function(sheet, key)
     local description = describe(key, request.shard)
     if description then
-      local value = request.wants.value and description[KIND] == "string" and call("GET", key)
+      local value = request.wants.value and description[KIND] == "string"
+        and value_of(key, description[SIZE])
       description[FIRST_EXTRA], description[SECOND_EXTRA] = value, sheet.scan_cursor
       sheets.add(sheet, description, places)
       sheets.charge(sheet, value and #value or 0)
@@ -85,12 +95,18 @@ function PAGERS.set(key, from, count)
   return found[2], found[1] ~= "0" and found[1]
 end
 
+-- A bucket at a time, since any value may be a large body or result.
 function PAGERS.hash(key, from, count)
-  local items, found = {}, call("HSCAN", key, from, "COUNT", count)
-  for i = 1, #found[2], 2 do
-    items[#items + 1] = { found[2][i], found[2][i + 1]:sub(1, LONGEST_VALUE) }
-  end
-  return items, found[1] ~= "0" and found[1]
+  local items, bytes = {}, 0
+  repeat
+    local found
+    from, found = unpack(call("HSCAN", key, from, "COUNT", "1"))
+    for i = 1, #found, 2 do
+      items[#items + 1] = { found[i], found[i + 1]:sub(1, LONGEST_VALUE) }
+      bytes = bytes + #found[i + 1]
+    end
+  until from == "0" or #items >= count or bytes > spec.REPLY_BUDGET
+  return items, from ~= "0" and from
 end
 
 local of_value = { defaults = { unpack(of_keys.defaults) }, extras = {} }

@@ -3,6 +3,7 @@
 import random
 import struct
 from collections import Counter
+from contextlib import ExitStack
 
 import pytest
 
@@ -314,3 +315,33 @@ def test_queries_run_while_writes_are_paused_or_memory_is_full():
         server.redis.execute_command("CLIENT", "PAUSE", 20000, "WRITE")
         wait_until(lambda: results(server, "KEYS MATCH brief") == [])
         assert results(server, "JOBS COUNT") == [{"count": 1}]
+
+
+def test_many_large_queries_share_a_cap_on_memory():
+    query, total = "JOBS SORT body COUNT", [{"count": 4000}]
+    with Server("--mymod.query-max-memory", "10mb") as server, ExitStack() as stack:
+        for _ in range(4):
+            server("MPUT", "t", "BODIES", *[b"x" * 900] * 1000)
+        wires = [stack.enter_context(Wire(server)) for _ in range(16)]
+        with server.frozen():
+            for wire in wires:
+                wire.send("MYMOD.QUERY", *query.split())
+        refused = [reply for reply in map(Wire.read, wires) if isinstance(reply, str)]
+        assert 0 < len(refused) < len(wires)
+        assert all(reply.startswith("TRYAGAIN the queries on shard") for reply in refused)
+        assert results(server, query) == total
+
+
+def test_killing_a_step_ends_its_query():
+    with Server("--busy-reply-threshold", 10) as server, Wire(server) as other:
+        load_steps(server)
+        server("MPUT", "t", "BODIES", "a", "b", "c")
+        with Wire(server).send("MYMOD.QUERY", "JOBS", "MAP", "spin") as wire:
+            wait_until(lambda: other.call("FUNCTION", "KILL") == b"OK")
+            assert wire.read().startswith("ERR the function 'spin' was killed")
+
+
+def test_a_huge_value_is_refused_unread(server):
+    server.redis.setrange("huge", 16 << 20, "x")
+    assert ask(server, "QUERY KEYS PLUCK value").startswith("TOOBIG the key 'huge' has 16777217")
+    assert results(server, "KEYS PLUCK size") == [(16 << 20) + 1]

@@ -1,5 +1,7 @@
 """The stock queries on one server."""
 
+import pytest
+
 from tests.support.jobs import waiter
 from tests.support.queries import ask, bury, pages, results
 from tests.support.servers import wait_until
@@ -123,3 +125,32 @@ def test_servers_gives_info(server):
     assert b"tcp_port:%d" % server.port in only["info"]
     assert b"used_memory" not in only["info"]
     assert only["address"] is None
+
+
+def test_a_page_of_a_key_with_large_values_is_short(server):
+    server("MPUT", "t", "BODIES", *[b"x" * 200_000] * 30)
+    (block,) = server.redis.keys("*:jobs:*")
+    page = ask(server, "KEY", block)
+    assert page["next"]
+    assert len(page["items"]) < page["size"]
+
+
+@pytest.mark.parametrize(
+    "rules, is_allowed",
+    [
+        (["~[^sm]*"], False),
+        (["~?", "~???*"], False),
+        (["~a*", "(~* +get)"], False),
+        (["%R~*"], True),
+        (["~[a]*", "(~* +@all)"], True),
+    ],
+)
+def test_only_a_user_of_every_tube_sees_the_storage_and_history(server, rules, is_allowed):
+    server("PUT", "st", "private")
+    (block,) = server.redis.keys("*:jobs:*")
+    server.redis.execute_command("ACL", "SETUSER", "ann", "reset", "on", ">secret", "+@all", *rules)
+    try:
+        for words in ("KEY", block), ("KEYS",), ("HISTORY",):
+            assert str(ask(server, *words, user="ann")).startswith("NOPERM") != is_allowed
+    finally:
+        server.redis.acl_deluser("ann")

@@ -33,6 +33,7 @@ end)
 step("fetch", function(keys, args) return redis.call("GET", keys[1] or args[#args]) end)
 step("shapes", function(_, args) return { 1, { map = { a = args } }, { double = 0.5 } } end)
 step("endless", function() local nest = {} nest[1] = nest return nest end)
+step("spin", function() while true do end end)
 redis.register_function("writes", function() return 1 end)
 """
 
