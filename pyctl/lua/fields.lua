@@ -1,4 +1,5 @@
 -- What can be told of a job, by name. Whatever needs a look-up is fetched once, and only if asked.
+-- A costly one adds to `job.effort`, in bytes read, so that a page can end in time.
 
 local context = require("context")
 local holds = require("holds")
@@ -10,6 +11,8 @@ local floor, max = math.floor, math.max
 local seconds, milliseconds = reply.seconds, reply.milliseconds
 
 local NOT_HELD = {}
+-- Decoding a byte of JSON can cost as much as reading this many.
+local JSON_EFFORT = 8
 
 -- `names` are the fields of STATSJOB, in order. `read` has these and the two of the body.
 local fields = {
@@ -36,7 +39,11 @@ local function hold(tube, job)
 end
 
 local function failure(tube, job)
-  job.failure = job.failure or jobs.last_failure(tube, job)
+  if not job.failure then
+    local bytes
+    job.failure, bytes = jobs.last_failure(tube, job)
+    job.effort = (job.effort or 0) + bytes
+  end
   return job.failure
 end
 
@@ -73,6 +80,7 @@ local function task(tube, job)
   if name or not opening:find("^%s*{") or not opening:find('"task"', 1, true) then
     return name
   end
+  job.effort = (job.effort or 0) + JSON_EFFORT * #opening
   local is_json, envelope = pcall(cjson.decode, opening)
   name = is_json and envelope.task
   return type(name) == "string" and name ~= "" and name or nil

@@ -24,7 +24,7 @@ local function job_at(span, index)
   if job.id ~= span.base + index then
     jobs.become(job, span.base + index, span.records[index], span.last)
     job.state = job.id < span.ready_before and "ready" or span.walk.state
-    job.hold, job.failure = span.walk.hold, nil
+    job.hold, job.failure, job.effort = span.walk.hold, nil, nil
   end
   return job
 end
@@ -85,9 +85,7 @@ local function fill_rest(span, sheet, shift, places)
     if was_looked_up and job.state == "ready" and index < span.to then
       note_ready_run(span, job)
     end
-    if job.failure then
-      sheet.bytes = sheet.bytes + #(job.failure.error or "") + #(job.failure.backtrace or "")
-    end
+    sheet.bytes = sheet.bytes + (job.effort or 0)
     if sheet.bytes > BUDGET then
       span.to = index
       return

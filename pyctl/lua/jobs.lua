@@ -211,9 +211,10 @@ function jobs.record_failure(tube, job, failure)
   call("HSET", blocks.key(tube, job.id), keys.failure(job.id), cmsgpack.pack(failure))
 end
 
+-- Also returns how many bytes that took to read.
 function jobs.last_failure(tube, job)
   local stored = job.failures > 0 and call("HGET", blocks.key(tube, job.id), keys.failure(job.id))
-  return stored and cmsgpack.unpack(stored) or {}
+  return stored and cmsgpack.unpack(stored) or {}, stored and #stored or 0
 end
 
 return jobs

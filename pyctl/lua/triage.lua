@@ -52,7 +52,8 @@ function triage.jobs(tube, args, first, last, command)
   local maps, bytes = {}, 0
   for i, job in ipairs(page) do
     maps[i] = fields.reply(tube, job, names)
-    bytes = bytes + #maps[i] + (job.weight <= heaviest and job.weight * 1024 or 0)
+    bytes = bytes + #maps[i] + (job.effort or 0)
+      + (job.weight <= heaviest and job.weight * 1024 or 0)
     if bytes > spec.REPLY_BUDGET and i < #page then
       cursor = paging.cursor(job)
       break

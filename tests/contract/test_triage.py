@@ -143,3 +143,15 @@ def test_the_module_lists_bodies_among_other_fields(server):
     server("MPUT", "t", "BODIES", *bodies)
     cursor, page = server("JOBS", "t", "ready", "FIELDS", "body,pri")
     assert (cursor, [*map(as_map, page)]) == (None, [{"body": b, "pri": 1024} for b in bodies])
+
+
+@pytest.mark.parametrize(
+    "body, backtrace, field",
+    [("x", "b" * 60_000, "exception"), ('{"args":[%s0],"task":"t"}' % ("0," * 5000), "b", "task")],
+    ids=["failure", "envelope"],
+)
+def test_a_page_is_short_if_its_fields_are_costly_to_find(queue, body, backtrace, field):
+    for _ in range(40):
+        queue("RESTORE", body, "BURIED", "EXCEPTION", "t", "BACKTRACE", backtrace)
+    assert len(queue("JOBS", "BURIED", "FIELDS", field)[1]) < 20
+    assert queue.pages("BURIED", "FIELDS", field) == [{field: b"t"}] * 40
