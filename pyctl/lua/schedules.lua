@@ -14,6 +14,8 @@ local call = redis.call
 
 local TIME, WIDTH = ">I6", 6
 local MOST_LOW = 10
+-- A server that evicts volatile keys is often just over its limit, and has room all the same.
+local MEMORY_MARGIN = 1.05
 
 local schedules = {}
 
@@ -120,9 +122,17 @@ function schedules.note_run(schedule, id)
   schedule.runs, schedule.last_run, schedule.last_id = schedule.runs + 1, now(), id
 end
 
+-- The clock runs at maxmemory, so Redis would not stop its puts.
+local function is_out_of_memory()
+  local info = call("INFO", "memory")
+  local limit = tonumber(info:match("\nmaxmemory:(%d+)"))
+  local used = info:match("\nused_memory:(%d+)") - info:match("\nmem_not_counted_for_evict:(%d+)")
+  return limit > 0 and used > limit * MEMORY_MARGIN
+end
+
 local function is_busy(tube, schedule)
-  local job = not schedule.overlap and schedule.last_id and jobs.load(tube, schedule.last_id)
-  return job and states.of(tube, job) ~= "buried"
+  local job = schedule.last_id and jobs.load(tube, schedule.last_id)
+  return job and states.of(tube, job) ~= "buried" and (not schedule.overlap or is_out_of_memory())
 end
 
 -- Moves on to the first tick after now, so that missed ticks make one run.

@@ -2,7 +2,7 @@
 
 from tests.contract.library import EPOCH
 from tests.support.jobs import as_map, reserve
-from tests.support.servers import Server
+from tests.support.servers import Server, wait_until
 
 
 def listed(queue):
@@ -109,3 +109,19 @@ def test_a_schedule_fires_by_itself_after_a_restart():
         server("SCHEDULE", "t", "s", "x", "EVERY", 0.2, "OVERLAP")
         server.restart()
         assert len({reserve(server, "t", "TIMEOUT", 20).id for _ in range(3)}) == 3
+
+
+def test_overlapping_runs_do_not_pile_up_past_maxmemory():
+    with Server() as server:
+
+        def counted(field):
+            return as_map(server("LISTSCHEDULES", "t")[0])[field]
+
+        server("SCHEDULE", "t", "often", "x", "EVERY", 0.005, "OVERLAP")
+        wait_until(lambda: counted("runs") > 1)
+        server.redis.config_set("maxmemory", 1)
+        runs = counted("runs")
+        wait_until(lambda: counted("skipped") > 2)
+        assert counted("runs") == runs
+        server.redis.config_set("maxmemory", "1gb")
+        wait_until(lambda: counted("runs") > runs)
