@@ -130,6 +130,7 @@ function tubes.save(tube, before, always)
       call("DEL", tube.key)
       call("ZREM", keys.registry(keys.slot(tube.name)), tube.name)
     end
+    tube.due = tubes.NEVER
     return
   end
   if not before then

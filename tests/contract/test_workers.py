@@ -1,6 +1,6 @@
 """The list of workers, and the return of a lost worker's jobs."""
 
-from tests.support.jobs import job_stats, jobs_of, reserve
+from tests.support.jobs import info, job_stats, jobs_of, reserve
 from tests.support.servers import Server
 
 DAY = 24 * 3600
@@ -157,3 +157,12 @@ def test_a_dead_workers_job_reaches_a_waiter_after_a_restart():
         server.restart()
         assert reserve(server, "t", "TIMEOUT", 20).id == job_id
         assert job_stats(server, "t", job_id)["losses"] == 1
+
+
+def test_a_worker_that_has_left_keeps_no_timer(server):
+    before = info(server, "tracked_tubes")
+    server("HEARTBEAT", "brief")
+    server("ATTEND", "unused", "brief", "TTL", DAY)
+    server("LEAVE", "unused", "brief")
+    server("REMOVEWORKER", "brief")
+    assert info(server, "tracked_tubes") <= before
