@@ -77,12 +77,12 @@ def worker(context: click.Context, /, **options: Any) -> None:
         app.check()
     except Error:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise Error(f"Cannot load {settings.target}: {_describe(error)}") from None
     supervisor.run(app, settings)
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     in_modules = [frame for frame in frames if frame.name == "<module>"]
     place = f" ({in_modules[-1].filename}, line {in_modules[-1].lineno})" if in_modules else ""

@@ -38,6 +38,8 @@ class BaseClient:
         With `confirm`, a put returns only once the replicas have it. `socket_timeout` overrides
         the URL's.
         """
+        if not isinstance(url, str | Url):
+            raise TypeError(f"The URL is a str, not {type(url).__name__}.")
         url = parse_url(url) if isinstance(url, str) else url
         self.url = url if socket_timeout is None else url.with_socket_timeout(socket_timeout)
         self.name = ModuleName(name)

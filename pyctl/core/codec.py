@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import accumulate
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, SupportsFloat, TypeAlias, TypeVar
 
 import hiredis
 
@@ -39,10 +39,19 @@ def body_bytes(body: Body) -> bytes:
     raise TypeError(f"A body is bytes or str, not {type(body).__name__}.")
 
 
+def duration(value: float) -> float:
+    if not isinstance(value, SupportsFloat):
+        raise TypeError(f"A duration is a number of seconds, not a {type(value).__name__}.")
+    return value
+
+
 def seconds(value: float) -> str:
     """Return a plain decimal, to the server's millisecond. What is not zero stays so."""
-    if 0 < value < 0.001:
-        return "0.001"
+    try:
+        if 0 < value < 0.001:
+            return "0.001"
+    except TypeError:
+        duration(value)
     return f"{value:.3f}".rstrip("0").rstrip(".")
 
 

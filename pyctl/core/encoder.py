@@ -9,6 +9,13 @@ from pyctl.spec.name import ModuleName
 _DIRECT_AFTER = {"SCHEDULE": 2, "RUNSCHEDULE": 1}
 
 
+def describe_misfit(call: Call, error: Exception) -> str:
+    """Say why a call cannot be encoded. The encoder's own error does not name the type."""
+    words = (*call.tubes, *call.args, *call.items)
+    odd = [type(word).__name__ for word in words if type(word) not in (bytes, str, int, float)]
+    return f"it must be text, bytes or a number, not {odd[0]}" if odd else str(error)
+
+
 class Encoder:
     def __init__(self, name: ModuleName, direct: bool) -> None:
         self.spent = SpentTokens()

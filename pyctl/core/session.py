@@ -9,7 +9,7 @@ from pyctl.core import resend
 from pyctl.core.calls import Call
 from pyctl.core.codec import pack
 from pyctl.core.confirm import Confirmer, UnconfirmedError
-from pyctl.core.encoder import Encoder
+from pyctl.core.encoder import Encoder, describe_misfit
 from pyctl.core.errors import (
     CommandError,
     ConnectionFailedError,
@@ -205,7 +205,8 @@ class Session:
             try:
                 command, takes = self._encode(call)
             except (TypeError, ValueError) as error:
-                call.outcome = CommandError(f"ERR an argument of {call.verb} is wrong: {error}")
+                reason = describe_misfit(call, error)
+                call.outcome = CommandError(f"ERR an argument of {call.verb} is wrong: {reason}")
                 continue
             commands += (_ASKING, command) if call.asking else (command,)
             sent.append(call)

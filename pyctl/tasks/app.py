@@ -12,16 +12,19 @@ from pyctl.core.models import Job
 from pyctl.core.operations.puts import JobTerms
 from pyctl.core.url import DEFAULT_DEADLINE, DEFAULT_URL, Url
 from pyctl.spec.name import DEFAULT_NAME
-from pyctl.tasks import envelope
+from pyctl.tasks import envelope, names
 from pyctl.tasks.envelope import Envelope
 from pyctl.tasks.errors import UnknownTaskError
 from pyctl.tasks.hooks import ErrorHook, Hooks, PutHook
 from pyctl.tasks.inline import Inline
 from pyctl.tasks.running import RunningJob
-from pyctl.tasks.task import Task, Timetable
+from pyctl.tasks.task import Task, Timetable, check_names
 
 DEFAULT_TUBE = "default"
 DEFAULT_RETRIES = 3
+
+_RULE_OPTIONS = ("every", "cron", "zone", "overlap")
+_TASK_OPTIONS = JobTerms.__optional_keys__ | {"name", "tube", "raw", "timeout", *_RULE_OPTIONS}
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -51,6 +54,7 @@ class App:
         self.hooks = Hooks()
         self.inline_jobs = Inline() if inline else None
         self._raw_tasks: dict[str, Task[..., Any]] = {}
+        self._namesakes: dict[str, list[Task[..., Any]]] = {}
         self.deadline, self._confirm = deadline, confirm
         self.module_name = name or os.environ.get("PYCTL_NAME") or DEFAULT_NAME
         self.use(url or os.environ.get("PYCTL_URL") or DEFAULT_URL)
@@ -80,6 +84,7 @@ class App:
     ) -> TaskDecorator: ...
     def task(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         """Make a task of a `def` or `async def` function. docs/tasks.md has the options."""
+        check_names(options, _TASK_OPTIONS)
         if function is None:
             return lambda function: self._add(function, **options)
         return self._add(function, **options)
@@ -96,17 +101,20 @@ class App:
     ) -> Task[..., Any]:
         if not callable(function):
             raise TypeError("app.task takes its options by keyword, as in app.task(tube=...).")
-        name = name or function.__name__
-        if name in self.tasks:
+        name = name or names.default_name(function)
+        if twin := self.tasks.get(name):
+            if names.is_same_in_script(twin.function, function):
+                return twin
             raise ValueError(f"The app already has a task {name}: give one of them a name=.")
         if tube in self._raw_tasks or (raw and tube in self.tubes):
             raise ValueError(f"A raw task takes every job of {tube}, so it cannot share that tube.")
-        rule = {key: terms.pop(key) for key in ("every", "cron", "zone", "overlap") if key in terms}
+        rule = {key: terms.pop(key) for key in _RULE_OPTIONS if key in terms}
         job_terms: Any = {"retries": DEFAULT_RETRIES} | terms
         task = Task(self, function, name, tube, raw, timeout, job_terms)
         if any(value is not None and value is not False for value in rule.values()):
             task.schedule(**rule)
         self.tasks[name] = task
+        self._namesakes.setdefault(names.last_part(name), []).append(task)
         if raw:
             self._raw_tasks[tube] = task
         return task
@@ -134,10 +142,20 @@ class App:
         if task := self._raw_tasks.get(job.tube):
             return task, Envelope(task.name)
         head = envelope.read(job.body)
-        task = self.tasks.get(head.task)
+        task = self.tasks.get(head.task) or self._only_namesake(head.task)
         if task is None or task.raw:
-            raise UnknownTaskError(f"The app has no task {head.task[:200]!r}.")
+            raise UnknownTaskError(self._describe_unknown(head.task[:200]))
         return task, head
+
+    def _only_namesake(self, name: str) -> Task[..., Any] | None:
+        """A name without a module stands for the one task that ends in it."""
+        found = self._namesakes.get(name, [])
+        return found[0] if len(found) == 1 else None
+
+    def _describe_unknown(self, name: str) -> str:
+        alike = [task.name for task in self._namesakes.get(names.last_part(name), [])]
+        hint = f", though it has {', '.join(alike[:3])}" if alike and name not in alike else ""
+        return f"The app has no task {name!r}{hint}."
 
     @contextmanager
     def inline(self) -> Iterator[None]:

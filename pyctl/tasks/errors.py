@@ -1,5 +1,6 @@
 """What tasks raise to steer their jobs, and what callers get when a job ends badly."""
 
+from pyctl.core.codec import duration
 from pyctl.core.errors import Error
 from pyctl.spec.limits import MAX_SECONDS
 
@@ -8,7 +9,7 @@ class Retry(Exception):
     """Raise this in a task to run the job again in `delay` seconds, without using an attempt."""
 
     def __init__(self, delay: float = 0) -> None:
-        if not 0 <= delay <= MAX_SECONDS:
+        if not 0 <= duration(delay) <= MAX_SECONDS:
             raise ValueError(f"The delay must be from 0 to {MAX_SECONDS} seconds, not {delay}.")
         super().__init__(delay)
         self.delay = float(delay)

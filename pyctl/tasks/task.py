@@ -68,9 +68,8 @@ class Task(Generic[P, R]):
     ) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{name} is a generator, which a task cannot be.")
-        if timeout is not None and not timeout > 0:
+        if timeout is not None and not codec.duration(timeout) > 0:
             raise ValueError(f"The timeout of {name} must be above 0 seconds, not {timeout}.")
-        _check_names(terms, JobTerms.__optional_keys__)
         functools.update_wrapper(self, function, updated=())
         self.app = app
         self.function = function
@@ -97,7 +96,7 @@ class Task(Generic[P, R]):
 
     def options(self, **options: Unpack[PutOptions]) -> Self:
         """Return a copy that puts with these options. None stands for the server's default."""
-        _check_names(options, PutOptions.__optional_keys__)
+        check_names(options, PutOptions.__optional_keys__)
         variant = copy.copy(self)
         variant.tube = options.pop("tube", self.tube)
         variant._set_options({**self._options, **options})
@@ -175,8 +174,8 @@ class Task(Generic[P, R]):
         kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         """Have a job put at each tick. Workers of the tube tell the server as they start."""
-        _check_names(self._options, JobTerms.__optional_keys__)
-        if every is not None and not 0 < every < math.inf:
+        check_names(self._options, JobTerms.__optional_keys__)
+        if every is not None and not 0 < codec.duration(every) < math.inf:
             raise ValueError(f"The interval must be above 0 seconds, not {every}.")
         rule: dict[str, Any] = {"every": every, "cron": cron, "zone": zone, "overlap": overlap}
         name = name or self.name
@@ -227,6 +226,6 @@ class Task(Generic[P, R]):
         return not self.app.inline_jobs and (yield from plans.cancel(self.tube, id))[0]
 
 
-def _check_names(options: Mapping[str, Any], allowed: frozenset[str]) -> None:
+def check_names(options: Mapping[str, Any], allowed: frozenset[str]) -> None:
     if unknown := sorted(options.keys() - allowed):
         raise TypeError(f"{unknown[0]} is not an option here; use {', '.join(sorted(allowed))}.")

@@ -23,6 +23,7 @@ from pyctl.worker.suspects import Suspects
 # If a process takes longer than this to load the app, a loaded spare is kept.
 SLOW_LOAD = 0.5
 FAILED_START_PAUSE = 1.0
+FIRST_START_TRIES = 2
 
 
 class Crew:
@@ -44,6 +45,7 @@ class Crew:
         self._on_change = on_change
         self._spare: asyncio.Task[Process] | None = None
         self._is_hiring = True
+        self._has_loaded = False
 
     @property
     def holds_jobs(self) -> bool:
@@ -92,7 +94,8 @@ class Crew:
             return None
 
     async def keep_one(self) -> None:
-        """Keep one process running, until the crew is told to stop."""
+        """Keep one process running, until the crew is told to stop. Raise if none ever starts."""
+        failed_starts = 0
         while self._is_hiring:
             spare, self._spare = self._spare, None
             try:
@@ -104,6 +107,12 @@ class Crew:
                 if process.load_seconds is not None:
                     continue
             if self._is_hiring:
+                failed_starts += 1
+                if failed_starts >= FIRST_START_TRIES and not self._has_loaded:
+                    raise Error(
+                        f"No process could load {self._settings.target}, which the supervisor "
+                        "and each process must be able to import at the same time."
+                    )
                 await asyncio.sleep(FAILED_START_PAUSE)
 
     async def _hire(self) -> Process:
@@ -118,6 +127,7 @@ class Crew:
             process.kill()
         end = asyncio.create_task(process.wait())
         await process.ready_or_gone.wait()
+        self._has_loaded |= process.load_seconds is not None
         if self._is_hiring and not self._spare and (process.load_seconds or 0) > SLOW_LOAD:
             self._spare = asyncio.create_task(self._hire())
         status = await end

@@ -37,6 +37,8 @@ def _reserve(tubes: Sequence[str], count: int, worker: Word | None, timeout: flo
     if len(tubes) != 1:
         if not tubes:
             raise ValueError("Name at least one tube.")
+        if not all(isinstance(tube, str) for tube in tubes):
+            raise TypeError("Each tube is a str; give the timeout by keyword.")
         tubes = tuple(dict.fromkeys(tubes))
     words: tuple[Word, ...] = () if worker is None else ("WORKER", worker)
     if count != 1:

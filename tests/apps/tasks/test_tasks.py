@@ -98,7 +98,7 @@ def test_every_kind_of_parameter(app):
     for args, kwargs in calls:
         assert take.result(take.put(*args, **kwargs)) == take(*args, **kwargs)
     for args, kwargs in [((), {}), ((1, "s", 5), {}), ((1,), {"flag": 1}), ((1,), {"b": "x"})]:
-        with pytest.raises(pyctl.BadArgumentsError, match="for take"):
+        with pytest.raises(pyctl.BadArgumentsError, match=r"for \S+\.take"):
             take.put(*args, **kwargs)
 
 
@@ -114,7 +114,9 @@ def test_mistakes_in_a_definition_are_named(app):
         ({"name": "first"}, "already has a task first"),
         ({"tube": "taken", "raw": True}, "cannot share"),
         ({"raw": True}, "too many positional"),
-        ({"retry": 1}, "retry is not an option"),
+        ({"queue": "q"}, "queue is not an option.* tube"),
+        ({"timeout": timedelta(1)}, "seconds, not a timedelta"),
+        ({"every": timedelta(1)}, "seconds, not a timedelta"),
         ({"timeout": 0}, "above 0"),
         ({"every": 0}, "above 0"),
         ({"cron": "61 * * * *"}, "cron rule"),
@@ -127,6 +129,10 @@ def test_mistakes_in_a_definition_are_named(app):
         app.task(generator)
     with pytest.raises(TypeError, match="by keyword"):
         app.task("emails")
+    with pytest.raises(TypeError, match="give it a name"):
+        app.task(functools.partial(function))
+    with pytest.raises(TypeError, match="seconds, not a ValueError"):
+        pyctl.Retry(ValueError())
     assert list(app.tasks) == ["first"] and not app.timetables
 
 
@@ -179,7 +185,7 @@ def test_hooks(app, caplog):
 
     with pytest.raises(KeyError):
         fail.put()
-    assert seen == ["of fail", "end", "KeyError('k')"]
+    assert seen == [f"of {__name__}.fail", "end", "KeyError('k')"]
     assert "An on_error hook failed" in caplog.text
 
 
@@ -187,7 +193,7 @@ def test_hooks(app, caplog):
 def send(server):
     app = pyctl.App(server.url)
 
-    @app.task(tube="emails", retries=5, priority=7)
+    @app.task(name="send", tube="emails", retries=5, priority=7)
     def send(to: str, copies: int = 1) -> None:
         pass
 
@@ -230,3 +236,16 @@ def test_one_bad_call_keeps_the_whole_batch_back(send):
         send.put("a")
     assert send.app.client.tubes() == []
     assert len(send.put_many([("a",), ["b", 2], {"to": "c"}])) == 3
+
+
+def test_mistakes_in_a_call_are_named(send):
+    queue = send.app.client
+    with pytest.raises(TypeError, match="seconds, not a timedelta"):
+        send.options(delay=timedelta(1)).put("a")
+    with pytest.raises(TypeError, match="timeout by keyword"):
+        queue.reserve("emails", 5)
+    with pytest.raises(pyctl.CommandError, match="not list"):
+        queue.reserve(["emails", "sms"])
+    with pytest.raises(TypeError, match="URL is a str"):
+        pyctl.Client(None)
+    assert queue.tubes() == []

@@ -117,7 +117,7 @@ def nap(key: str, seconds: float) -> None:
     note("end", key)
 
 
-@app.task(retries=2, backoff=0.01)
+@app.task(name="fail", retries=2, backoff=0.01)
 def fail(how: str) -> None:
     note("attempt", pyctl.current_job().attempt)
     if how == "later" and not place("later").exists():
@@ -132,7 +132,7 @@ def fail(how: str) -> None:
         }[how]
 
 
-@app.task(keep=60)
+@app.task(name="add", keep=60)
 def add(a: int, b: int = 1) -> int:
     logging.getLogger("sample").info("adding")
     return a + b

@@ -177,7 +177,7 @@ def test_cancelling_interrupts_a_running_job(site, task):
 def test_a_timeout_interrupts_a_task_and_spares_its_process(site, task):
     buried = wait_for_state(task.put(), "buried")
     assert buried["exception"] == b"TaskTimeoutError"
-    assert f"in {task.name}".encode() in buried["backtrace"]
+    assert f"in {task.function.__name__}".encode() in buried["backtrace"]
     assert site.steps("error", f"{task.name} TaskTimeoutError")
 
 

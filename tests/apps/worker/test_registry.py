@@ -122,6 +122,7 @@ def test_the_documented_acl_user_is_enough(tmp_path):
         ("absent:app", (), "No module named 'absent'"),
         ("json:dumps", (), "no pyctl.App named dumps"),
         ("broken", (), "ZeroDivisionError: division by zero ("),
+        ("quitter", (), "SystemExit: 0"),
         ("idle", (), "has no tasks"),
         ("fine", ("--tube", "a b"), "a tube name is"),
         ("fine", ("--concurrency", 0), "--concurrency"),
@@ -131,9 +132,18 @@ def test_the_documented_acl_user_is_enough(tmp_path):
 def test_a_worker_that_cannot_start_says_why_in_one_line(site, target, options, words):
     idle = "import pyctl\napp = pyctl.App()\n"
     sources = {"broken": "1 / 0", "idle": idle, "fine": idle + "app.task(lambda: 0)"}
+    sources["quitter"] = "raise SystemExit(0)"
     for name, source in sources.items():
         (site.directory / f"{name}.py").write_text(source)
     options = [f"redis://127.0.0.1:{free_ports()}" if o == "closed" else o for o in options]
     worker = site.start(*options, target=target, cwd=site.directory)
     assert worker.wait() != 0
     assert words in worker.log and len(worker.log.splitlines()) == 1
+
+
+def test_a_worker_fails_if_only_its_supervisor_can_load_the_app(site):
+    source = "import os, pyctl\nos.mkdir('once')\napp = pyctl.App()\napp.task(lambda: 0)"
+    (site.directory / "single.py").write_text(source)
+    worker = site.start(target="single", cwd=site.directory)
+    assert worker.wait() == 1 and "FileExistsError" in worker.log
+    assert worker.log.splitlines()[-1].startswith("pyctl: No process could load single")
