@@ -25,12 +25,12 @@ from pyctl.admin.models import (
 from pyctl.admin.reading import gather
 from pyctl.admin.search import ALL_JOBS, FAILURES, JobFilter
 from pyctl.client.sync import Client
-from pyctl.core.codec import options
 from pyctl.core.errors import NotFoundError
 from pyctl.core.models import Activity, Schedule, Verdict, WorkerInfo
 from pyctl.core.operations.schedules import read_schedule
 from pyctl.core.operations.workers import read_worker
 from pyctl.core.url import DEFAULT_URL, Url
+from pyctl.query import Query
 from pyctl.spec.name import DEFAULT_NAME
 
 
@@ -228,13 +228,11 @@ class Admin:
         self, *, state: Activity | None = None, host: str | None = None
     ) -> Listing[WorkerInfo]:
         """List the live workers by name."""
-        words = [
-            word
-            for field, value in (("state", state), ("host", host))
-            if value is not None
-            for word in ("FILTER", field, "EQ", value)
-        ]
-        records, unreachable = gather(self.client, "WORKERS", *words)
+        chosen = Query.workers()
+        for field, value in ("state", state), ("host", host):
+            if value is not None:
+                chosen = chosen.filter(field, "==", value)
+        records, unreachable = gather(self.client, chosen)
         workers = sorted(map(read_worker, records), key=lambda worker: worker.name)
         return Listing(workers, len(workers), unreachable)
 
@@ -248,7 +246,7 @@ class Admin:
 
     def worker_counts(self) -> WorkerCounts:
         """Count the live workers in each state."""
-        states, unreachable = gather(self.client, "WORKERS", "PLUCK", "state")
+        states, unreachable = gather(self.client, Query.workers().pluck("state"))
         n = Counter(states)
         return WorkerCounts(len(states), n[b"idle"], n[b"working"], n[b"paused"], unreachable)
 
@@ -276,7 +274,7 @@ class Admin:
 
     def schedules(self, match: str | None = None) -> Listing[Schedule]:
         """List the schedules of all tubes, or of those that match a glob."""
-        records, unreachable = gather(self.client, "SCHEDULES", *options(MATCH=match))
+        records, unreachable = gather(self.client, Query.schedules(match))
         found = sorted(map(read_schedule, records), key=lambda entry: (entry.tube, entry.name))
         return Listing(found, len(found), unreachable)
 

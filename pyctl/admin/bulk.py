@@ -19,6 +19,7 @@ from pyctl.client.sync import Client
 from pyctl.core.calls import Plan
 from pyctl.core.errors import UnknownOutcomeError
 from pyctl.core.models import Outcome, Stats, Verdict
+from pyctl.query import Query
 
 Action: TypeAlias = Literal["retry", "delete", "move"]
 
@@ -27,7 +28,7 @@ BATCHES_A_SECOND = 10
 LEAST_RATE = 0.001
 FOLLOW_PAUSE = 0.2
 # A job with any of these after the start was not then as it is now.
-_TIMES = "created-at-ms,failed-at-ms,buried-at-ms,retried-at-ms"
+_TIMES = "created-at-ms", "failed-at-ms", "buried-at-ms", "retried-at-ms"
 
 
 class BulkTerms(TypedDict, total=False):
@@ -146,13 +147,16 @@ class Bulk:
         began = Moment(self._client)
         sweep = search.Sweep(self._client, self.where)
         self._note(began_at_ms=began.earliest_ms, scope=sweep.scope, scanned=0, selected=0)
-        unheld = () if self.where.state else ("FILTER", "state", "NE", "reserved")
-        times = "buried-at-ms" if self.where.state == "buried" else _TIMES
-        for rows in sweep.pages(*unheld, "ROWS", f"tube,ref,{times}"):
+        for rows in sweep.pages(self._as_rows):
             kept = self._keep(rows, began)
             self._note(scanned=sweep.scanned, selected=self.progress.selected + kept)
             if self._stop.is_set() or self.progress.selected >= self.limit:
                 break
+
+    def _as_rows(self, jobs: Query) -> Query:
+        unheld = jobs if self.where.state else jobs.filter("state", "!=", "reserved")
+        times = ("buried-at-ms",) if self.where.state == "buried" else _TIMES
+        return unheld.rows("tube", "ref", *times)
 
     def _keep(self, rows: list[Any], began: Moment) -> int:
         """Queue those of one tube's rows that were there at the start. Return how many."""

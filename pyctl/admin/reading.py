@@ -1,6 +1,6 @@
 """Queries, and what to do when a shard does not answer one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from pyctl.admin.models import Unreachable
@@ -15,6 +15,7 @@ from pyctl.core.errors import (
     NotFoundError,
     ShardDownError,
 )
+from pyctl.query import Query
 
 T = TypeVar("T")
 
@@ -30,19 +31,20 @@ class Answer(NamedTuple):
     cursor: str | None
 
 
-def query(client: Client, *words: Word) -> Answer:
+def query(client: Client, question: Query) -> Answer:
     """Run a query on all shards. The answer is whole, or it is an error."""
-    patience = PATIENCE if words[0] == "JOBS" and "PAGE" not in words else BRIEF_PATIENCE
-    return _answer(client.command("QUERY", None, *words, patience=patience))
+    is_long = question.reader == ("JOBS",) and "PAGE" not in question.options
+    patience = PATIENCE if is_long else BRIEF_PATIENCE
+    return _answer(client.command("QUERY", None, *_words(question), patience=patience))
 
 
-def gather(client: Client, reader: str, *words: Word) -> tuple[list[Any], list[Unreachable]]:
+def gather(client: Client, question: Query) -> tuple[list[Any], list[Unreachable]]:
     """As `query`, but with a shard down, join the results of the others and name it."""
     try:
-        return query(client, reader, *words).results, []
+        return query(client, question).results, []
     except (ShardDownError, ConnectionFailedError):
         replies = client.command_on(
-            client.primaries(), "QUERY", reader, "LOCAL", *words, patience=LOCAL_PATIENCE
+            client.primaries(), "QUERY", *_words(question.local()), patience=LOCAL_PATIENCE
         )
     results, unreachable = [], []
     for address, reply in replies.items():
@@ -57,6 +59,11 @@ def gather(client: Client, reader: str, *words: Word) -> tuple[list[Any], list[U
     return results, unreachable
 
 
+def _words(question: Query) -> tuple[Word, ...]:
+    """Not packed, so that records look like the commands' replies, which the models read."""
+    return *question.reader, *question.options, *question.steps
+
+
 def _answer(reply: Any) -> Answer:
     fields = dict(codec.pairs(reply))
     if fields["errors"]:
@@ -69,9 +76,9 @@ def cursor_of(value: bytes | None) -> str | None:
     return None if value is None else value.decode()
 
 
-def wire_names(fields: Sequence[str]) -> str:
-    """Return a model's fields as a query lists them."""
-    return ",".join(fields).replace("_", "-")
+def wire_names(fields: Iterable[str]) -> list[str]:
+    """Return a model's fields as a query names them."""
+    return [field.replace("_", "-") for field in fields]
 
 
 def unless_missing(client: Client, steps: Iterable[Plan[T]]) -> list[T | None]:

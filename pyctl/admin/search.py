@@ -3,24 +3,24 @@
 import heapq
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self, get_args
+from typing import Any, Self, TypeAlias, get_args
 
 from pyctl.admin.models import Cause, JobInfo, Page, Sample, State
 from pyctl.admin.reading import query, wire_names
 from pyctl.admin.tubes import WIRE
 from pyctl.client.sync import Client
 from pyctl.core import codec
-from pyctl.core.codec import Word, options
+from pyctl.query import Count, Max, Min, Query, Sum, Test, Value
+from pyctl.query import Sample as SampleOf
 from pyctl.spec.limits import MAX_BATCH
 
 STATES: tuple[State, ...] = get_args(State)
 PREVIEW_BYTES = 256
-_BY_CAUSE = (
-    *("GROUP", "task,exception", "COUNT", "SAMPLE", wire_names(Sample._fields)),
-    *("MIN", "failed-at-ms", "MAX", "failed-at-ms", "MIN", "buried-at-ms", "MAX", "buried-at-ms"),
-)
+
+Shape: TypeAlias = Callable[[Query], Query]
+"""Adds the steps that turn matching jobs into results."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,28 +65,22 @@ ALL_JOBS = JobFilter()
 FAILURES = JobFilter(state="buried")
 
 
-def _reader(where: JobFilter) -> list[Word]:
-    return ["JOBS", *options(MATCH=where.tube, STATE=where.state and where.state.upper())]
-
-
-def _filters(where: JobFilter) -> list[Word]:
+def _matches(where: JobFilter) -> Query:
     moment = "buried-at-ms" if where.state == "buried" else "created-at-ms"
-    tests: list[tuple[str, str, Word | None]] = [
-        (moment, "GE", None if where.since is None else round(where.since * 1000)),
-        (moment, "LE", None if where.until is None else round(where.until * 1000)),
-        ("task", "EQ", where.task and where.task.encode(errors="surrogateescape")),
-        ("exception", "EQ", where.exception),
-        ("worker", "EQ", where.worker),
-        ("error", "CONTAINS", where.error),
-        ("body", "CONTAINS", where.body),
+    tests: list[tuple[str, Test, Value | None]] = [
+        (moment, ">=", None if where.since is None else round(where.since * 1000)),
+        (moment, "<=", None if where.until is None else round(where.until * 1000)),
+        ("task", "==", where.task and where.task.encode(errors="surrogateescape")),
+        ("exception", "==", where.exception),
+        ("worker", "==", where.worker),
+        ("error", "contains", where.error),
+        ("body", "contains", where.body),
     ]
-    words: list[Word] = []
+    jobs = Query.jobs(where.tube, where.state)
     for field, test, value in tests:
-        if value in ("", b""):
-            words += ("FILTER", field, "IS", "NIL")
-        elif value is not None:
-            words += ("FILTER", field, test, value)
-    return words
+        if value is not None:
+            jobs = jobs.filter(field, test, None if value in ("", b"") else value)
+    return jobs
 
 
 def _size_field(where: JobFilter) -> str:
@@ -94,37 +88,35 @@ def _size_field(where: JobFilter) -> str:
 
 
 def scope(client: Client, where: JobFilter) -> int:
-    field = _size_field(where)
-    (total,) = query(
-        client, "TUBES", *options(MATCH=where.tube), "SUM", field, "AS", "n", "PLUCK", "n"
-    ).results
-    return int(total)
+    tubes = Query.tubes(where.tube)
+    return int(query(client, tubes.reduce(n=Sum(_size_field(where))).pluck("n")).results[0])
 
 
 def count(client: Client, where: JobFilter) -> int:
-    if not (filters := _filters(where)):
+    if not (jobs := _matches(where)).steps:
         return scope(client, where)
-    return int(query(client, *_reader(where), *filters, "COUNT", "PLUCK", "count").results[0])
+    return int(query(client, jobs.reduce(n=Count()).pluck("n")).results[0])
 
 
 def scan(
     client: Client,
     where: JobFilter,
-    last_step: Sequence[Word],
+    shape: Shape,
     after: str | None = None,
     wanted: int = MAX_BATCH,
 ) -> Iterator[Page[Any]]:
     """Yield the matches among each page of jobs. `wanted` is how many the caller expects to use."""
-    filters, size = _filters(where), min(wanted, MAX_BATCH)
+    matches, size = _matches(where), min(wanted, MAX_BATCH)
+    filters, is_projected = matches.steps, shape(matches).steps[-2] == "PROJECT"
     results: list[Any] = []
     while True:
-        words = *_reader(where), *options(PAGE=size, AFTER=after), *filters
+        jobs = matches.page(size, None if after is None else after.encode(errors="replace"))
         # A query reads the projected fields of the jobs that it drops too, at ten times the cost.
-        is_sparse = bool(filters) and not results and last_step[0] == "PROJECT"
+        is_sparse = bool(filters) and not results and is_projected
         if is_sparse:
-            results, after = query(client, *words, "PLUCK", "id")
+            results, after = query(client, jobs.pluck("id"))
         if results or not is_sparse:
-            results, after = query(client, *words, *last_step)
+            results, after = query(client, shape(jobs))
         yield Page(results, after, size if filters else len(results))
         if after is None:
             return
@@ -137,12 +129,12 @@ class Sweep:
     def __init__(self, client: Client, where: JobFilter) -> None:
         self._client, self._where = client, where
         field = _size_field(where)
-        words = *options(MATCH=where.tube), "FILTER", field, "GT", 0, "ROWS", f"name,{field}"
-        self._sizes = sorted(query(client, "TUBES", *words).results)
+        tubes = Query.tubes(where.tube).filter(field, ">", 0).rows("name", field)
+        self._sizes = sorted(query(client, tubes).results)
         self.scope: int = sum(size for _, size in self._sizes)
         self.scanned = 0
 
-    def pages(self, *last_steps: Word, after: str | None = None) -> Iterator[list[Any]]:
+    def pages(self, shape: Shape, after: str | None = None) -> Iterator[list[Any]]:
         """`after` is a job's tube and cursor, with a space between."""
         first, _, cursor = (after or "").partition(" ")
         for name, size in self._sizes:
@@ -150,9 +142,7 @@ class Sweep:
             if name.decode() < first:
                 self.scanned = end
                 continue
-            for part in scan(
-                self._client, where, last_steps, cursor if where.tube == first else None
-            ):
+            for part in scan(self._client, where, shape, cursor if where.tube == first else None):
                 self.scanned = end if part.cursor is None else min(self.scanned + part.scanned, end)
                 yield part.items
 
@@ -183,11 +173,11 @@ def page(
 def jobs_so_far(
     client: Client, where: JobFilter, after: str | None, most: int
 ) -> Iterator[Page[JobInfo]]:
-    if most < 1 or not _filters(where):
+    if most < 1 or not _matches(where).steps:
         yield page(client, where, after, most, False, None)
         return
     sweep, jobs = Sweep(client, where), list[JobInfo]()
-    for records in sweep.pages(*_projection(False), after=after):
+    for records in sweep.pages(_projection(False), after=after):
         wanted = records[: most - len(jobs)]
         jobs = [*jobs, *map(read_job, wanted)]
         if len(jobs) == most:
@@ -198,29 +188,41 @@ def jobs_so_far(
 
 
 def each(client: Client, where: JobFilter, bodies: bool) -> Iterator[JobInfo]:
-    for records in Sweep(client, where).pages(*_projection(bodies)):
+    for records in Sweep(client, where).pages(_projection(bodies)):
         yield from map(read_job, records)
 
 
-def _projection(bodies: bool) -> tuple[str, str]:
+def _projection(bodies: bool) -> Shape:
     fields = [field for field in JobInfo._fields if bodies or field != "body"]
-    return "PROJECT", wire_names([*fields, "cursor"])
+    return lambda jobs: jobs.project(*wire_names(fields), "cursor")
 
 
 def read_job(reply: Any) -> JobInfo:
     return codec.record(JobInfo, JobInfo._fields, reply)
 
 
+def _by_cause(failures: Query) -> Query:
+    return failures.group(
+        "task",
+        "exception",
+        jobs=Count(),
+        sample=SampleOf(*Sample._fields),
+        first_failed=Min("failed-at-ms"),
+        last_failed=Max("failed-at-ms"),
+        first_buried=Min("buried-at-ms"),
+        last_buried=Max("buried-at-ms"),
+    )
+
+
 def causes(client: Client, where: JobFilter, most: int) -> list[Cause]:
-    where = replace(where, state="buried")
-    words = [*_reader(where), *_filters(where), *_BY_CAUSE, "TOP", most, "count"]
-    return list(map(_cause, query(client, *words).results))
+    largest = _by_cause(_matches(replace(where, state="buried"))).top(most, "jobs")
+    return list(map(_cause, query(client, largest).results))
 
 
 def causes_so_far(client: Client, where: JobFilter, most: int) -> Iterator[Page[Cause]]:
     groups: dict[tuple[str | None, bytes | None], Cause] = {}
     sweep = Sweep(client, replace(where, state="buried"))
-    for records in sweep.pages(*_BY_CAUSE):
+    for records in sweep.pages(_by_cause):
         for cause in map(_cause, records):
             known = groups.get(key := (cause.task, cause.exception))
             groups[key] = _joined(known, cause) if known else cause
@@ -242,9 +244,9 @@ def _cause(reply: Any) -> Cause:
         # Without loss, so that `caused_by` finds a name that is not UTF-8.
         None if group["task"] is None else group["task"].decode(errors="surrogateescape"),
         group["exception"],
-        group["count"],
+        group["jobs"],
         # A job that was buried by hand has no time of failure.
-        group["min-failed-at-ms"] or group["min-buried-at-ms"],
-        group["max-failed-at-ms"] or group["max-buried-at-ms"],
+        group["first_failed"] or group["first_buried"],
+        group["last_failed"] or group["last_buried"],
         codec.record(Sample, Sample._fields, group["sample"]),
     )

@@ -56,7 +56,7 @@ class _Line(NamedTuple):
 
 def export(client: Client, where: JobFilter, out: IO[bytes], meter: Meter | None) -> int:
     written, sweep = 0, search.Sweep(client, where)
-    for rows in sweep.pages("ROWS", wire_names(portable.FIELDS)):
+    for rows in sweep.pages(lambda jobs: jobs.rows(*wire_names(portable.FIELDS))):
         for row in rows:
             job = portable.from_fields(dict(zip(portable.FIELDS, row, strict=True)))
             out.write(portable.encode(job) + b"\n")

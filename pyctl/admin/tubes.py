@@ -8,8 +8,9 @@ from pyctl import plans
 from pyctl.admin.models import HistoryPoint, Listing, Totals, Tube
 from pyctl.admin.reading import gather, unless_missing
 from pyctl.client.sync import Client
-from pyctl.core.codec import options, pairs
+from pyctl.core.codec import pairs
 from pyctl.core.models import Stats
+from pyctl.query import Query
 
 # Each field of `Tube`, with its name in STATSTUBE.
 WIRE = {field: field.replace("_", "-") for field in Tube._fields} | {
@@ -32,7 +33,7 @@ _PAUSED, _PER = Tube._fields.index("paused"), Tube._fields.index("per")
 def overview(client: Client, count: int) -> tuple[Totals, list[Tube]]:
     columns = ["name", WIRE["oldest_ready_age_ms"], *(WIRE[field] for field in SUMMED)]
     columns.append("oldest-ready-id")
-    rows, unreachable = gather(client, "TUBES", "ROWS", ",".join(columns))
+    rows, unreachable = gather(client, Query.tubes().rows(*columns))
     sums = {field: sum(row[index] for row in rows) for index, field in enumerate(SUMMED, 2)}
     ages = ((row[1], row[0].decode(), row[-1]) for row in rows if row[1] is not None)
     age, tube, job_id = max(ages, default=(None, None, None))
@@ -91,11 +92,8 @@ def listing(
         raise ValueError("The offset and the count must be 0 or more.")
     # A page needs only the order of all tubes, and the figures of its own.
     columns = list(WIRE if count is None else dict.fromkeys(("name", sort)))
-    words = options(MATCH=match)
-    if nonempty:
-        words += ("FILTER", "current-jobs", "GT", 0)
-    words += ("ROWS", ",".join(WIRE[column] for column in columns))
-    rows, unreachable = gather(client, "TUBES", *words)
+    chosen = Query.tubes(match).filter("current-jobs", ">", 0) if nonempty else Query.tubes(match)
+    rows, unreachable = gather(client, chosen.rows(*(WIRE[column] for column in columns)))
     wanted = search.lower().encode(errors="replace")
     rows = sorted((row for row in rows if wanted in row[0].lower()), key=lambda row: row[0])
     if column := columns.index(sort):
