@@ -4,6 +4,7 @@ import random
 import re
 import signal
 import time
+from contextlib import suppress
 
 import redis
 from redis.crc import key_slot
@@ -221,8 +222,12 @@ class Nemesis:
 
 
 def _promote(replica):
-    cluster_command(replica, "FAILOVER")
-    wait_until(lambda: is_primary(replica), PATIENCE)
+    """Redis gives a manual failover up after 5 s, which a busy machine can take."""
+    for _ in range(3):
+        cluster_command(replica, "FAILOVER")
+        with suppress(AssertionError):
+            return wait_until(lambda: is_primary(replica), 6)
+    raise AssertionError(f"{replica.port} was not promoted")
 
 
 def _without_moves(node):
@@ -232,6 +237,8 @@ def _without_moves(node):
 def _view(node):
     """Each node's id, primary and slots, or None while `node` sees trouble."""
     table = cluster_command(node, "NODES")
-    if b"fail" in table or b"cluster_state:ok" not in cluster_command(node, "INFO"):
+    # A vote for a node that has just restarted is dropped until the voter has reconnected to it.
+    troubled = b"fail" in table or b"disconnected" in table
+    if troubled or b"cluster_state:ok" not in cluster_command(node, "INFO"):
         return None
     return frozenset((row[0], row[3], *row[8:]) for row in map(bytes.split, table.splitlines()))
