@@ -94,7 +94,10 @@ function dispatch.run(name, writes, groups, position, args, first)
     local op, calls, words
     op, calls, words, position = struct_unpack(">BBI2", groups, position)
     local command = COMMANDS[op]
-    if calls == 1 then
+    if not writes and command.writes ~= false then
+      -- It would change the decoded header, which the next write would then save.
+      return nil, "ERR this function only reads"
+    elseif calls == 1 then
       scripts = join(scripts, run_call(tube, command, args, first, first + words - 1))
     else
       first = first + (calls - 1) * command.varying
