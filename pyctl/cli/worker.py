@@ -51,7 +51,7 @@ def _seconds(flag: str, least: float, default: float | None, help: str) -> Calla
 @_seconds("--grace", 0, 1, "Kill the process of a task that outlasts its interruption by this.")
 @_seconds("--ttl", 0.1, DEFAULT_WORKER_TTL, "Silence after which the worker's jobs go to others.")
 @click.option("--prefix", default="worker", help="The start of the worker's name.")
-@click.option("--burst", is_flag=True, help="Stop when no job is ready or running.")
+@click.option("--burst", is_flag=True, help="Stop when no job runs and none can be reserved.")
 @click.option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),

@@ -15,6 +15,12 @@ class Retry(Exception):
         self.delay = float(delay)
 
 
+def retry_delay(error: BaseException) -> float | None:
+    """Return the delay of a Retry. A subclass that has set no usable one is a plain failure."""
+    delay = getattr(error, "delay", None) if isinstance(error, Retry) else None
+    return float(delay) if isinstance(delay, int | float) and 0 <= delay <= MAX_SECONDS else None
+
+
 class NoRetry(Exception):
     """Raise this in a task to bury the job, whatever retries it has left."""
 

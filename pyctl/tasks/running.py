@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pyctl.core.models import Job
 from pyctl.spec.limits import MAX_LABEL
 from pyctl.tasks.envelope import Envelope
-from pyctl.tasks.errors import NoRetry, Retry
+from pyctl.tasks.errors import NoRetry, retry_delay
 from pyctl.tasks.signature import Arguments
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Run:
 
     def note_failure(self, error: BaseException) -> None:
         self.is_hopeless |= isinstance(error, NoRetry)
-        if not isinstance(error, Retry):
+        if retry_delay(error) is None:
             self._task.app.hooks.report(self.job, error)
 
     def _begin(self) -> Arguments:

@@ -8,6 +8,8 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Coroutine
+from typing import Any
 
 import uvloop
 
@@ -84,6 +86,19 @@ def _leave_stopping_to_the_supervisor() -> None:
     os.register_at_fork(after_in_child=restore)
 
 
+def _run_or_die(serving: Coroutine[Any, Any, None]) -> None:
+    """SystemExit in a task's own asyncio task stops the loop. An orderly exit would then cancel
+    the other jobs, and so fail them; after a death they are not charged."""
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        try:
+            runner.run(serving)
+        except BaseException:
+            try:
+                logs.log.exception("The event loop was stopped")
+            finally:
+                os._exit(1)
+
+
 def main(channel_fd: int, express_fd: int, board_fd: int) -> None:
     _leave_stopping_to_the_supervisor()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -96,7 +111,7 @@ def main(channel_fd: int, express_fd: int, board_fd: int) -> None:
         app = load_app(start.settings)
         logs.set_up(start.settings, start.worker)
         gc.freeze()
-        uvloop.run(serve(app, start.settings, board, line, express))
+        _run_or_die(serve(app, start.settings, board, line, express))
 
 
 if __name__ == "__main__":

@@ -14,17 +14,22 @@ def describe(slot: int, task: str | None, error: BaseException, final: bool) -> 
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(_OWN_CODE):
         frames = frames.tb_next
-    backtrace = "".join(traceback.format_exception(type(error), error, frames))
+    # The exception's own methods may raise, and the job must be settled all the same.
+    try:
+        backtrace = "".join(traceback.format_exception(type(error), error, frames))
+    except Exception:
+        backtrace = "".join(traceback.format_tb(frames))
     try:
         message = str(error)
     except Exception:
         message = "<str() failed>"
+    has_trace = frames or error.__cause__ is not None
     return Failure(
         slot,
         task,
         _cut(type(error).__name__, slice(MAX_LABEL)),
         _cut(message, slice(MAX_FAILURE_TEXT)),
-        _cut(backtrace, slice(-MAX_FAILURE_TEXT, None)) if frames or error.__cause__ else None,
+        _cut(backtrace, slice(-MAX_FAILURE_TEXT, None)) if has_trace else None,
         final,
     )
 

@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 
 from pyctl.core.errors import Error
 from pyctl.tasks.app import App
-from pyctl.tasks.errors import Interrupted, Retry, TaskTimeoutError
+from pyctl.tasks.errors import Interrupted, TaskTimeoutError, retry_delay
 from pyctl.tasks.running import Run
 from pyctl.tasks.task import Task
 from pyctl.worker import channel, failures
@@ -202,8 +202,8 @@ class Lanes:
 
     def _fail(self, item: Item, error: BaseException, was_interrupted: bool) -> None:
         slot, _, task, run = item
-        if isinstance(error, Retry):
-            self._send(channel.Later(slot, error.delay))
+        if (delay := retry_delay(error)) is not None:
+            self._send(channel.Later(slot, delay))
             return
         timeout = self._board.timeouts[slot]
         if was_interrupted and monotonic() - self._board.started[slot] >= timeout:

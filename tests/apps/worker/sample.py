@@ -117,6 +117,30 @@ def nap(key: str, seconds: float) -> None:
     note("end", key)
 
 
+class Unprintable(Exception):
+    def __getattr__(self, name):
+        raise KeyError(name)
+
+
+class Untimed(pyctl.Retry):
+    def __init__(self):
+        pass
+
+
+@app.task(retries=0)
+async def stop_loop() -> None:
+    async def leave():
+        raise SystemExit(3)
+
+    await asyncio.gather(leave())
+
+
+@app.task(retries=0)
+async def anap(key: str, seconds: float) -> None:
+    await asyncio.sleep(seconds)
+    note("end", key)
+
+
 @app.task(name="fail", retries=2, backoff=0.01)
 def fail(how: str) -> None:
     note("attempt", pyctl.current_job().attempt)
@@ -127,7 +151,9 @@ def fail(how: str) -> None:
         raise {
             "plain": ValueError("no good"),
             "never": pyctl.NoRetry("no such user"),
-            "exit": SystemExit(3),
+            "SystemExit": SystemExit(3),
+            "Unprintable": Unprintable(),
+            "Untimed": Untimed(),
             "odd": ValueError("\x1b[2J\ud800\n" + "é" * 100_000),
         }[how]
 

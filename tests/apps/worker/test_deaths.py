@@ -23,6 +23,15 @@ def test_a_job_that_kills_its_process_is_buried_and_its_neighbours_finish(site):
     assert count("buried") == 1 and len({step.key for step in site.steps("end")}) == 22
 
 
+def test_a_job_that_stops_the_event_loop_costs_its_neighbour_nothing(site):
+    sample.anap.put("beside", 0.2)
+    culprit = sample.stop_loop.put()
+    site.start()
+    assert wait_for_state(culprit, "buried")["exception"] == b"WorkerLost"
+    site.wait_for("end", "beside")
+    assert count("buried") == 1
+
+
 def test_a_job_that_kills_whole_workers_is_buried_and_its_neighbours_finish(site):
     sample.nap.put_many([(f"beside{n}", 0.15) for n in range(2)])
     killer = sample.kill.options(retries=0).put(whole_worker=True)

@@ -72,8 +72,10 @@ def test_never_retry(site):
     assert (buried["exception"], buried["reserves"]) == (b"NoRetry", 1)
 
 
-def test_exit_is_a_failure_like_any_other(site):
-    assert wait_for_state(sample.fail.put("exit"), "buried")["exception"] == b"SystemExit"
+@pytest.mark.parametrize("kind", ["SystemExit", "Unprintable", "Untimed"])
+def test_an_odd_exception_is_a_failure_like_any_other(site, kind):
+    buried = wait_for_state(sample.fail.put(kind), "buried")
+    assert buried["exception"] == kind.encode() and b"sample.py" in buried["backtrace"]
 
 
 def test_a_huge_or_odd_message_is_stored_and_logged_harmlessly(site):
