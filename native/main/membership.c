@@ -152,6 +152,7 @@ void membership_start(RedisModuleCtx *detached) {
 }
 
 void shards_abort(RedisModuleCtx *ctx) {
+    net_stop();
     if (context) RedisModule_StopTimer(ctx, timer, NULL);
 }
 

@@ -33,9 +33,10 @@ static void *run_loop(void *data) {
     return data;
 }
 
-static void stop(void) {
+void loop_stop(void) {
     /* A forked child has no such thread. */
     if (getpid() != owning_process) return;
+    owning_process = 0;
     event_base_loopexit(loop_base, NULL);
     pthread_join(thread, NULL);
 }
@@ -46,8 +47,9 @@ bool loop_start(void) {
     loop_base = event_base_new();
     if (!loop_base) return false;
     doorbell = event_new(loop_base, -1, 0, run_tasks, NULL);
+    if (!doorbell || !thread_start(&thread, run_loop)) return false;
     owning_process = getpid();
-    return doorbell && thread_start(&thread, run_loop) && atexit(stop) == 0;
+    return atexit(loop_stop) == 0;
 }
 
 struct timeval loop_interval(long long milliseconds) {

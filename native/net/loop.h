@@ -1,4 +1,4 @@
-/* The libevent thread itself. Only loop_start and loop_post may be called from another thread. */
+/* The libevent thread itself. Other threads may only start it, stop it and post to it. */
 #pragma once
 
 #include <event2/event.h>
@@ -15,8 +15,9 @@ typedef struct LoopTask {
 extern struct event_base *loop_base;
 extern NetEvents loop_events;
 
-/* The thread ends when the process exits or the module is unmapped. */
 bool loop_start(void);
+/* Waits for the thread to end, if it runs. The exit of the process does this too. */
+void loop_stop(void);
 void loop_post(LoopTask *task);
 
 struct timeval loop_interval(long long milliseconds);

@@ -51,6 +51,10 @@ bool net_start(const NetEvents *events, const ShardId *run_id) {
     return loop_start();
 }
 
+void net_stop(void) {
+    loop_stop();
+}
+
 static void set_topology(const Order *order) {
     peers_set_topology(order->topology);
 }

@@ -73,6 +73,7 @@ extern NetCounters net_counters;
 extern ShardId net_run_id;
 
 bool net_start(const NetEvents *events, const ShardId *run_id);
+void net_stop(void);
 
 /* Keeps the links whose address and password stay the same. `topology` may be NULL. */
 void net_set_topology(Topology *topology);

@@ -1,6 +1,8 @@
 """Real servers for tests, on free loopback ports."""
 
+import fcntl
 import functools
+import hashlib
 import os
 import random
 import signal
@@ -15,7 +17,8 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from pyctl.spec.compiler import build_module
+from pyctl.spec import c_source, compiler
+from pyctl.spec.compiler import build_module, native_directory
 from pyctl.spec.name import ModuleName
 
 SERVER = os.environ.get("REDIS_SERVER", "redis-server")
@@ -28,7 +31,7 @@ SANITIZERS = {
 SANITIZER = os.environ.get("PYCTL_SANITIZE")
 FAULT_MARKS = ("BUG REPORT START", "Sanitizer:", "runtime error:")
 
-_scratch = tempfile.TemporaryDirectory(prefix="pyctl-modules-")
+_BUILT = Path(__file__).parents[2] / "build" / "modules"
 _ports = random.SystemRandom()
 # For servers whose calls to Lua are counted.
 NO_HISTORY = "--mymod.history-interval", 2**32 - 1
@@ -38,7 +41,20 @@ NO_HISTORY = "--mymod.history-interval", 2**32 - 1
 def module(name="MYMOD"):
     """The module built from this checkout, with the sanitizer that PYCTL_SANITIZE names."""
     flags = [*SANITIZERS[SANITIZER][1], "-O1", "-fno-omit-frame-pointer"] if SANITIZER else []
-    return build_module(ModuleName(name), Path(_scratch.name), ["-Werror", *flags])
+    sources = sorted(path for path in native_directory().rglob("*") if path.is_file())
+    digest = hashlib.sha256(repr(flags).encode())
+    for path in [*sources, Path(compiler.__file__)]:
+        digest.update(path.read_bytes())
+    for generate in (c_source.header, c_source.source):
+        digest.update(generate(ModuleName(name)).encode())
+    # Compiling takes seconds, so test processes share the result.
+    path = _BUILT / digest.hexdigest()[:16] / ModuleName(name).file
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            build_module(ModuleName(name), path.parent, ["-Werror", *flags])
+    return path
 
 
 @functools.cache

@@ -82,7 +82,7 @@ def test_values_arrive_as_their_annotated_types(app, kind, value):
         (Any, {1: 2}, "JSON would change"),
         (float | None, float("nan"), "JSON would change"),
     ],
-    ids=ascii,
+    ids=lambda value: type(value).__name__,
 )
 def test_a_value_that_would_not_arrive_whole_is_refused(app, kind, value, words):
     with pytest.raises(pyctl.BadArgumentsError, match=words):

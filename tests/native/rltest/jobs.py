@@ -3,7 +3,7 @@
 from functools import partial
 
 TUBE = "t"
-CLOCKS = {b"age", b"time-left", b"time-left-ms", b"pause-time-left"}
+CLOCKS = {b"age", b"oldest-ready-age-ms", b"time-left", b"time-left-ms", b"pause-time-left"}
 
 
 def caller(connection):
