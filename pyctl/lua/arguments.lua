@@ -64,6 +64,7 @@ function arguments.choice(...)
   end
 end
 
+arguments.job_state = arguments.choice("ALL", "READY", "DELAYED", "RESERVED", "BURIED")
 arguments.activity = arguments.choice("idle", "working", "paused")
 
 -- Returns milliseconds, and never 0 for a duration above 0.

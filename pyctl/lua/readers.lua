@@ -118,8 +118,6 @@ local READERS = {
   KEY = key_reader.value,
 }
 
-local read_state = arguments.choice("ALL", "READY", "DELAYED", "RESERVED", "BURIED")
-
 local function choose_columns(request, reader, wants_defaults, named)
   local known, columns, wants = {}, {}, {}
   local function want(name)
@@ -150,7 +148,7 @@ end
 local function parse(packed)
   local name, state, shard, items, wants_defaults, named = cmsgpack.unpack(packed)
   local request = { packed = packed, reader = name, shard = shard, items = items }
-  request.state = name == "FAILURES" and "buried" or read_state(state or "ALL", "STATE")
+  request.state = name == "FAILURES" and "buried" or arguments.job_state(state or "ALL", "STATE")
   choose_columns(request, READERS[name], wants_defaults, named)
   request.read = READERS[name].open(request)
   return request

@@ -14,8 +14,6 @@ local DEFAULT_COUNT = 100
 local MOST_FIELDS, JOB_COST = 4200, 5
 local DONE, CHANGED, GONE = reply.status("done"), reply.status("changed"), reply.status("gone")
 
-local read_state = arguments.choice("ALL", "READY", "DELAYED", "RESERVED", "BURIED")
-
 local triage = {}
 
 -- Returns the weight above which a job's body is not read for these fields.
@@ -41,7 +39,7 @@ local function check_distinct(names)
 end
 
 function triage.jobs(tube, args, first, last, command)
-  local state = read_state(args[first], "the state")
+  local state = arguments.job_state(args[first], "the state")
   local options = arguments.options(command, args, first + 1, last)
   local names = options.FIELDS or fields.names
   local heaviest = check_fields(names)
