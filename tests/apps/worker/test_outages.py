@@ -12,6 +12,8 @@ from tests.apps.worker.support import Site, count, wait_until_done
 from tests.support.cluster import Cluster, cluster_command
 from tests.support.servers import Server, wait_until
 
+DURABLE = "--appendonly", "yes", "--appendfsync", "always"
+
 
 def test_it_resumes_after_a_restart_and_declares_its_schedules_again(tmp_path):
     with Server() as server, Site(server.url, tmp_path) as site:
@@ -21,6 +23,7 @@ def test_it_resumes_after_a_restart_and_declares_its_schedules_again(tmp_path):
         sample.quick.put("default")
         sample.raw.put(b"\x01")
         site.wait_for("start", count=2)
+        wait_until_done("default"), wait_until_done("raw")
         wait_until(lambda: sample.app.client.schedules("default"))
 
         server.kill()
@@ -28,7 +31,7 @@ def test_it_resumes_after_a_restart_and_declares_its_schedules_again(tmp_path):
 
 
 def test_it_outlasts_the_clients_deadline_and_settles_what_ended_meanwhile(tmp_path):
-    with Server("--appendonly", "yes") as server, Site(server.url, tmp_path) as site:
+    with Server(*DURABLE) as server, Site(server.url, tmp_path) as site:
         worker = site.start(SAMPLE_DEADLINE="0.2")
         sample.gated.put("during")
         site.wait_for("start")
@@ -51,8 +54,7 @@ def killed(server):
 
 @pytest.mark.parametrize("outage", [killed, Server.frozen])
 def test_an_outage_longer_than_the_ttr_costs_a_running_job_nothing(tmp_path, outage):
-    durable = "--appendonly", "yes", "--appendfsync", "always"
-    with Server(*durable) as server, Site(server.url, tmp_path) as site:
+    with Server(*DURABLE) as server, Site(server.url, tmp_path) as site:
         site.start()
         gated = sample.gated.options(retries=0, ttr=1, keep=60)
         during, after = gated.put_many([("during",), ("after",)])
