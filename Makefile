@@ -2,7 +2,8 @@
 
 export PYTHON ?= python3
 VENV ?= .venv
-JOBS ?= $(shell nproc)
+# One more than the cores, because tests spend much of their time waiting.
+JOBS ?= $(shell expr $$(nproc) + 1)
 
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n $(JOBS) --dist loadfile
