@@ -29,9 +29,8 @@ def main(seed, rounds, minutes, only):
     length = {"seconds": 60 * minutes} if minutes else {}
     most_rounds = rounds or (None if minutes else DEFAULT_ROUNDS)
     evidence = Path("build", f"faults-{seed}")
-    checker, trends = run(seed, evidence, most_rounds=most_rounds, kinds=only or KINDS, **length)
-    print("No violations in:", ", ".join(f"{n} {what}" for what, n in checker.totals().items()))
-    print(*trends or ["The run was too short to judge memory."], sep="\n")
+    run(seed, evidence, most_rounds=most_rounds, kinds=only or KINDS, **length)
+    print("No violations.")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ VIOLATIONS_SHOWN = 5
 
 
 def run(seed, evidence, *, most_rounds=None, seconds=math.inf, kinds=KINDS):
-    """Return the checker and the memory trends, or raise with history and logs in `evidence`.
+    """Return the checker, or raise AssertionError with the history and logs kept in `evidence`.
 
     The seed fixes the faults, their victims and the clients' choices, but not the threads' timing.
     """
@@ -52,11 +52,13 @@ def run(seed, evidence, *, most_rounds=None, seconds=math.inf, kinds=KINDS):
             _drain(url, queries, tasks, gateway, raw)
         nemesis.note_unplanned_failover()
         checker, trends = Checker(events), memory.trends()
+        print("Checked:", ", ".join(f"{n} {what}" for what, n in checker.totals().items()))
+        print(*trends or ["The run was too short to judge memory."], sep="\n")
         violations = checker.violations() + [trend for trend in trends if trend.grows]
         shown = "\n".join(map(str, violations[:VIOLATIONS_SHOWN]))
         assert not violations, f"seed {seed}: {len(violations)} violations; see {evidence}\n{shown}"
         failure.pop_all()
-    return checker, trends
+    return checker
 
 
 def _until(seconds, all_rounds):

@@ -5,7 +5,7 @@ from tests.faults.run import run
 
 
 def test_one_round_of_every_fault_breaks_no_promise(tmp_path):
-    checker, _ = run(seed=1, evidence=tmp_path, most_rounds=1)
+    checker = run(seed=1, evidence=tmp_path, most_rounds=1)
     assert {fault.kind for fault in checker.faults} >= set(KINDS)
     totals = checker.totals()
     assert totals["failovers"] >= 4
