@@ -267,12 +267,26 @@ static const char *missing_right(RedisModuleUser *user, const Plan *plan) {
     return may ? NULL : "NOPERM running a function needs FCALL_RO, on its key if it has one";
 }
 
+/* Redis Cluster takes a demoted primary's slots away before it hears who has them now. */
+static bool needs_unowned_slot(const Plan *plan) {
+    bool describes_servers = plan->reader == READER_SERVERS || plan->reader == READER_EXECUTIONS;
+    if (plan->is_local || describes_servers || shards_membership() != MEMBERSHIP_CLUSTER)
+        return false;
+    int slot = source_only_slot(plan);
+    if (slot >= 0) return !shards_owner(slot);
+    SlotSet owned = slots_of_all_servers();
+    for (size_t i = 0; i < sizeof owned.bits; i++)
+        if (owned.bits[i] != UINT8_MAX) return true;
+    return false;
+}
+
 static const char *refusal(RedisModuleCtx *ctx, const Plan *plan) {
     if (!can_block(ctx)) return "ERR this command reads every shard, so it cannot run inside MULTI";
     if (plan->is_local && source_is_stored(plan) && shards_membership() == MEMBERSHIP_CLUSTER &&
         server_is_replica(ctx))
         return "ERR a replica in Redis Cluster cannot answer LOCAL: ask its primary";
     if (!plan->is_local && shards_count() == 0) return "ERRCLUSTER no shard owns any slot";
+    if (needs_unowned_slot(plan)) return "TRYAGAIN a slot has no owner, as during a failover";
     RedisModuleString *name = access_caller(ctx);
     RedisModuleUser *user = RedisModule_GetModuleUserFromUserName(name);
     const char *missing = user ? missing_right(user, plan) : "NOPERM the caller is not in the ACL";
@@ -285,7 +299,7 @@ static const char *refusal(RedisModuleCtx *ctx, const Plan *plan) {
 static Buffer choose_shards(Query *query, const Plan *plan) {
     int slot = source_only_slot(plan);
     const ShardId *only = plan->is_local ? membership_my_id() : NULL;
-    /* Nothing can be in a slot without an owner, as the server that is asked will find. */
+    /* Among joined servers, nothing is in a slot without an owner, as this one will find. */
     if (!only && slot >= 0) only = shards_owner(slot) ? shards_owner(slot) : membership_my_id();
     size_t count = query->results.shards = only ? 1 : shards_count();
     query->checks_claims = !only && plan->reader <= READER_CALL;

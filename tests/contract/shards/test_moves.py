@@ -144,3 +144,19 @@ def test_a_replica_promoted_in_mid_migration_builds_no_second_tube():
         wait_until(lambda: cluster_command(target, "SLOTS")[0][2][1] != source.port)
         cluster.finish_move(slot, heir, target)
         assert reserve(target, tube, "COUNT", 10).body == b"x"
+
+
+def test_totals_are_refused_while_a_slot_has_no_owner(own_cluster):
+    asked, _, owner = own_cluster.primaries
+    tube = own_cluster.tube_on(owner)
+    job_id, slot = owner("PUT", tube, "x"), key_slot(tube.encode())
+    with Wire(asked) as wire:
+
+        def is_refused(*words):
+            for node in (owner, asked):
+                with Wire(node) as admin:
+                    admin.call("CLUSTER", "DELSLOTS", slot)
+            return str(wire(*words)).startswith("TRYAGAIN a slot has no owner")
+
+        wait_until(lambda: is_refused("STATS"))
+        wait_until(lambda: is_refused("FIND", job_id))
