@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.bench import one_server, puts, queries, shards
+from tests.bench import one_server, puts, queries, shards, strain
 from tests.bench.report import QUICK
 
 SECTIONS = (
@@ -20,3 +20,8 @@ SECTIONS = (
 def test_a_section_prints_figures_beside_targets(section, capsys):
     section(QUICK)
     assert "x: " in capsys.readouterr().out
+
+
+def test_a_load_runs_through_every_interface(capsys):
+    strain.strain(QUICK, [strain.Case("Mixed", tubes=3, ranked=True, fails=True)])
+    assert capsys.readouterr().out.count("x ") == 2 * len(strain.OURS)

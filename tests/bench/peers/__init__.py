@@ -64,12 +64,12 @@ class Peer:
         """From the start of the first job of a full queue to the start of the last."""
         with self.server() as server:
             self._produce(server, "bulk", jobs)
-            with self._working(server, jobs) as report:
+            with self.working(server, jobs) as report:
                 return (jobs - 1) / report()["seconds"]
 
     def latency(self, jobs):
         """From before a put to the start of its task, on an idle worker."""
-        with self.server() as server, self._working(server, jobs) as report:
+        with self.server() as server, self.working(server, jobs) as report:
             self._produce(server, "probe", jobs)
             cuts = statistics.quantiles(report()["delays"], n=100, method="inclusive")
             return Latency(cuts[49] * 1000, cuts[98] * 1000)
@@ -87,7 +87,7 @@ class Peer:
         return float(subprocess.check_output(command, cwd=ROOT, env=environment, timeout=PATIENCE))
 
     @contextmanager
-    def _working(self, server, jobs):
+    def working(self, server, jobs):
         out = Path(self._out(server))
         out.mkdir()
         with (out / "log").open("w") as log:
