@@ -19,11 +19,14 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def refresh(page: str) -> str:
     """Return the page with the text between each pair of markers made anew."""
-    commands = TUBE_COMMANDS + VIEW_COMMANDS
     tables = {
         "commands": _table(
             ["Command", "Does", "Reply", "Sent twice"],
-            ([f"`{c.syntax}`", c.summary, c.reply, c.retry] for c in commands),
+            ([f"`{c.syntax}`", c.summary, c.reply, c.retry] for c in TUBE_COMMANDS),
+        ),
+        "views": _table(
+            ["Command", "Does", "Reply"],
+            ([f"`{c.syntax}`", c.summary, c.reply] for c in VIEW_COMMANDS),
         ),
         "errors": _table(["Code", "Meaning"], ([f"`{code}`", t] for code, t in ERRORS.items())),
     }

@@ -1,4 +1,4 @@
-"""The users that docs/admin.md gives can do what it says, and no more."""
+"""The users that docs/cluster.md gives can do what it says, and no more."""
 
 import io
 import re
@@ -10,7 +10,7 @@ import pyctl
 from pyctl.admin import FAILURES, Admin
 from tests.apps.admin.support import bury
 
-GUIDE = Path(__file__).parents[3] / "docs" / "admin.md"
+GUIDE = Path(__file__).parents[3] / "docs" / "cluster.md"
 
 
 @pytest.fixture

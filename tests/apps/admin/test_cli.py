@@ -182,5 +182,5 @@ def test_a_url_in_the_wrong_place_is_quoted_without_its_password(cli, command, l
 
 
 def test_every_command_is_in_the_manual():
-    manual = (Path(__file__).parents[3] / "docs/cli.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/admin.md").read_text()
     assert [name for name in main.commands if not re.search(f"`{name}[ `]", manual)] == []

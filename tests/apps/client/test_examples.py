@@ -1,7 +1,6 @@
-"""The examples in the docs, against a real cluster."""
+"""The programs in docs/examples, against a real cluster."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -57,12 +56,3 @@ def test_an_example_retries_through_a_slot_move(cluster, run, background):
         cluster.finish_move(*move)
     assert output.result(60) == "hello 1\n"
     assert target("DROP", "emails") == 0
-
-
-@pytest.mark.parametrize(
-    ("page", "printed"), [("python.md", "b'hello'\nb'hello'\n"), ("schedules.md", "b'report'\n")]
-)
-def test_the_code_in_a_manual_works(server, capsys, page, printed):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
-    exec("\n".join(blocks).replace("redis://127.0.0.1:6379", server.url), {})
-    assert capsys.readouterr().out == printed

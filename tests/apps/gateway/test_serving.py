@@ -192,5 +192,5 @@ def test_it_acts_as_the_user_in_its_url():
 
 
 def documented_user():
-    page = (Path(__file__).parents[3] / "docs/migrating.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/cluster.md").read_text()
     return re.search(r"^user (gateway .*)", page, re.MULTILINE)[1]

@@ -190,7 +190,7 @@ def test_the_app_around_it_can_decide_who_gets_in(queue, authorize):
 
 
 def test_the_documented_viewer_sees_every_page():
-    rule = re.search(r"^user (viewer .*)", (ROOT / "docs/admin.md").read_text(), re.M)[1]
+    rule = re.search(r"^user (viewer .*)", (ROOT / "docs/cluster.md").read_text(), re.M)[1]
     with Server() as server:
         server.redis.execute_command("ACL", "SETUSER", *rule.split())
         [job] = fail(pyctl.Client(server.url), "emails", ["x"], "Oops", "no")

@@ -94,7 +94,7 @@ def test_json_logs_name_the_job(site):
 
 
 def test_the_documented_acl_user_is_enough(tmp_path):
-    rules = re.search(r"^user tasks (.*)", (ROOT / "docs/workers.md").read_text(), re.M)[1]
+    rules = re.search(r"^user tasks (.*)", (ROOT / "docs/cluster.md").read_text(), re.M)[1]
     with Server() as server, Site(server.url, tmp_path) as site:
         words = rules.replace("~emails*", "~default ~raw").split()
         server.redis.execute_command("ACL", "SETUSER", "tasks", *words)

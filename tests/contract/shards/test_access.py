@@ -11,7 +11,7 @@ from tests.contract.shards.conftest import settled
 from tests.support.cluster import Cluster
 from tests.support.jobs import Wire, as_map, bodies, dump
 
-PAGE = Path(__file__).parents[3] / "docs" / "access.md"
+PAGE = Path(__file__).parents[3] / "docs" / "cluster.md"
 USERS = [line for line in PAGE.read_text().splitlines() if line.startswith("user ")]
 MORE_USERS = [
     "user limited on >change-me +@all ~emails*",
