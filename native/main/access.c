@@ -7,11 +7,18 @@
 
 enum { MOST_WORDS = 4 };
 
-RedisModuleString *access_caller(RedisModuleCtx *ctx) {
+static RedisModuleString *caller_name(RedisModuleCtx *ctx) {
     RedisModuleString *name = RedisModule_GetCurrentUserName(ctx);
     RedisModuleString *copy = string_of(bytes_of(name));
     RedisModule_FreeString(ctx, name);
     return copy;
+}
+
+RedisModuleUser *access_caller(RedisModuleCtx *ctx) {
+    RedisModuleString *name = caller_name(ctx);
+    RedisModuleUser *user = RedisModule_GetModuleUserFromUserName(name);
+    string_free(name);
+    return user;
 }
 
 bool access_permits(RedisModuleUser *user, const Bytes *words, size_t count) {
@@ -23,13 +30,19 @@ bool access_permits(RedisModuleUser *user, const Bytes *words, size_t count) {
     return verdict == REDISMODULE_OK;
 }
 
-bool access_allows(RedisModuleString *user, const char *command, Bytes tube) {
-    RedisModuleUser *found = RedisModule_GetModuleUserFromUserName(user);
-    if (!found) return false;
+RedisModuleString *access_first_refused(RedisModuleCtx *ctx, const char *command,
+                                        RedisModuleString **tubes, size_t count) {
+    RedisModuleUser *user = access_caller(ctx);
+    if (!user) return count > 0 ? tubes[0] : NULL;
     /* Asking about the key alone would accept a selector that grants it for other commands. */
-    bool allowed = access_permits(found, (Bytes[]){word_of(command), tube}, 2);
-    RedisModule_FreeModuleUser(found);
-    return allowed;
+    RedisModuleString *words[] = {string_of(word_of(command)), NULL}, *refused = NULL;
+    for (size_t i = 0; i < count && !refused; i++) {
+        words[1] = tubes[i];
+        if (RedisModule_ACLCheckCommandPermissions(user, words, 2)) refused = tubes[i];
+    }
+    string_free(words[0]);
+    RedisModule_FreeModuleUser(user);
+    return refused;
 }
 
 /* A rule is a word, or a selector in parentheses. A pattern too may end in a parenthesis, but Redis
@@ -87,7 +100,7 @@ bool access_permits_everywhere(RedisModuleUser *user, const char *command) {
 }
 
 void access_write_caller(RedisModuleCtx *ctx, Buffer *buffer) {
-    RedisModuleString *name = access_caller(ctx);
+    RedisModuleString *name = caller_name(ctx);
     RedisModuleUser *user = RedisModule_GetModuleUserFromUserName(name);
     Buffer rules = user ? rules_of(user) : (Buffer){0};
     if (user) RedisModule_FreeModuleUser(user);

@@ -4,11 +4,12 @@
 #include "base/wire.h"
 #include "main/redis_api.h"
 
-/* The calling user's name, for string_free(). */
-RedisModuleString *access_caller(RedisModuleCtx *ctx);
+/* The calling user, for FreeModuleUser(), or NULL if it has been deleted. */
+RedisModuleUser *access_caller(RedisModuleCtx *ctx);
 
-/* Whether the user could run `command` on this tube. A deleted user can run nothing. */
-bool access_allows(RedisModuleString *user, const char *command, Bytes tube);
+/* The first of these tubes on which the calling user could not run `command`, or NULL. */
+RedisModuleString *access_first_refused(RedisModuleCtx *ctx, const char *command,
+                                        RedisModuleString **tubes, size_t count);
 
 /* The calling user's name and rules, without its passwords, for other shards to act under. */
 void access_write_caller(RedisModuleCtx *ctx, Buffer *buffer);

@@ -254,10 +254,11 @@ static ShardId shard_of(Bytes tube) {
 }
 
 static void divide_tubes(Hunt *hunt) {
+    bool is_alone = shards_membership() == MEMBERSHIP_ALONE;
     free_parts(hunt);
     for (Reader reader = {.rest = hunt->wish.tubes}; reader.rest.length > 0;) {
         Bytes tube = wire_get_string(&reader);
-        ShardId shard = shard_of(tube);
+        ShardId shard = is_alone ? (ShardId){0} : shard_of(tube);
         size_t i = 0;
         while (i < hunt->part_count && !shard_id_equal(&hunt->parts[i].shard, &shard))
             i++;

@@ -67,8 +67,8 @@ static const char *finish_step(Answer *answer) {
     return failed ? last_error : NULL;
 }
 
-static const char *ask_offer(RedisModuleCtx *ctx, Tube *tube, Offer *offer) {
-    if (tubes_knows_offer(tube)) {
+static const char *ask_offer(RedisModuleCtx *ctx, Tube *tube, uint64_t now, Offer *offer) {
+    if (tubes_knows_offer(tube, now)) {
         *offer = tube->offer;
         return NULL;
     }
@@ -82,11 +82,12 @@ static const char *ask_offer(RedisModuleCtx *ctx, Tube *tube, Offer *offer) {
 
 const char *line_best_offer(RedisModuleCtx *ctx, Bytes tubes, Offer *best) {
     const char *error = NULL;
+    uint64_t now = clock_now();
     *best = (Offer){0};
     for (Reader reader = {.rest = tubes}; reader.rest.length > 0 && !reader.failed;) {
         Tube *tube = tubes_get(RedisModule_GetSelectedDb(ctx), wire_get_string(&reader));
         Offer offer;
-        const char *refusal = ask_offer(ctx, tube, &offer);
+        const char *refusal = ask_offer(ctx, tube, now, &offer);
         if (refusal) error = refusal;
         if (offer_precedes(&offer, best)) *best = offer;
     }
@@ -117,6 +118,7 @@ static bool is_first(const Seat *seat) {
 static const char *gather_offers(RedisModuleCtx *ctx, Waiter *waiter) {
     const char *error = NULL;
     size_t candidates = 0;
+    uint64_t now = clock_now();
     for (size_t i = 0; i < waiter->seat_count; i++) {
         Seat *seat = &waiter->seats[i];
         /* Once the head of a line has looked, `has_work` is right for everybody in it. */
@@ -127,7 +129,7 @@ static const char *gather_offers(RedisModuleCtx *ctx, Waiter *waiter) {
     for (size_t i = 0; i < waiter->seat_count; i++) {
         Seat *seat = &waiter->seats[i];
         if (!seat->offer.exists || (candidates == 1 && is_first(seat))) continue;
-        const char *refusal = ask_offer(ctx, seat->tube, &seat->offer);
+        const char *refusal = ask_offer(ctx, seat->tube, now, &seat->offer);
         if (refusal) error = refusal;
     }
     return error;
@@ -148,7 +150,7 @@ static const char *collect(RedisModuleCtx *ctx, Waiter *waiter, Buffer *haul) {
         if (refusal) return refusal;
         if (wanted == 0 || wanted == before || !contest.runner_up.exists) break;
         seat->offer.exists = false;
-        if (seat->tube->has_work) ask_offer(ctx, seat->tube, &seat->offer);
+        if (seat->tube->has_work) ask_offer(ctx, seat->tube, clock_now(), &seat->offer);
     }
     return NULL;
 }
@@ -166,10 +168,11 @@ static bool must_yield(const Waiter *waiter) {
 /* Learns offers ahead of a first turn, a few at a time. Returns false if more are left. */
 static bool prepare(RedisModuleCtx *ctx, Waiter *waiter) {
     if (waiter->pushes_ahead || waiter->seat_count - waiter->prepared <= OFFERS_A_STEP) return true;
+    uint64_t now = clock_now();
     for (int asked = 0; asked < OFFERS_A_STEP && waiter->prepared < waiter->seat_count;) {
         Seat *seat = &waiter->seats[waiter->prepared++];
-        asked += !tubes_knows_offer(seat->tube);
-        ask_offer(ctx, seat->tube, &seat->offer);
+        asked += !tubes_knows_offer(seat->tube, now);
+        ask_offer(ctx, seat->tube, now, &seat->offer);
     }
     return waiter->prepared == waiter->seat_count;
 }

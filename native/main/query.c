@@ -287,11 +287,9 @@ static const char *refusal(RedisModuleCtx *ctx, const Plan *plan) {
         return "ERR a replica in Redis Cluster cannot answer LOCAL: ask its primary";
     if (!plan->is_local && shards_count() == 0) return "ERRCLUSTER no shard owns any slot";
     if (needs_unowned_slot(plan)) return "TRYAGAIN a slot has no owner, as during a failover";
-    RedisModuleString *name = access_caller(ctx);
-    RedisModuleUser *user = RedisModule_GetModuleUserFromUserName(name);
+    RedisModuleUser *user = access_caller(ctx);
     const char *missing = user ? missing_right(user, plan) : "NOPERM the caller is not in the ACL";
     if (user) RedisModule_FreeModuleUser(user);
-    string_free(name);
     return missing;
 }
 

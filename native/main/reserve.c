@@ -110,15 +110,11 @@ static void reserve_in_transaction(RedisModuleCtx *ctx, const Wish *wish) {
 
 static bool check_access(RedisModuleCtx *ctx, RedisModuleString **watched, size_t count) {
     if (count == 0) return true;
-    RedisModuleString *user = access_caller(ctx);
-    size_t i = 0;
-    while (i < count && access_allows(user, COMMAND_PREFIX "RESERVE", bytes_of(watched[i])))
-        i++;
-    string_free(user);
-    if (i == count) return true;
+    RedisModuleString *refused = access_first_refused(ctx, COMMAND_PREFIX "RESERVE", watched, count);
+    if (!refused) return true;
     char error[SPEC_MAX_TUBE_NAME + 64];
     (void)snprintf(error, sizeof error, "NOPERM this user may not reserve from the tube '%s'",
-                   bytes_of(watched[i]).data);
+                   bytes_of(refused).data);
     RedisModule_ReplyWithError(ctx, error);
     return false;
 }

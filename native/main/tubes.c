@@ -80,8 +80,8 @@ void tubes_remember_offer(Tube *tube, Offer offer) {
     tube->offer_era = offer_era;
 }
 
-bool tubes_knows_offer(const Tube *tube) {
-    return tube->offer_era == offer_era && (tube->due == NEVER || tube->due > clock_now());
+bool tubes_knows_offer(const Tube *tube, uint64_t now) {
+    return tube->offer_era == offer_era && tube->due > now;
 }
 
 void tubes_forget_offers(void) {

@@ -62,7 +62,7 @@ void tubes_wake_by(int db, Bytes name, uint64_t due);
  * Call the first before asking. */
 void tubes_keep_for_offer(Tube *tube);
 void tubes_remember_offer(Tube *tube, Offer offer);
-bool tubes_knows_offer(const Tube *tube);
+bool tubes_knows_offer(const Tube *tube, uint64_t now);
 /* Call when tubes may have changed other than by tubes_call(). */
 void tubes_forget_offers(void);
 

@@ -35,7 +35,7 @@ class Dispatcher:
         self._session = session
         self._queue: list[Call] = []
         self._is_flush_due = False
-        self._lanes: dict[tuple[Address, bool], _Lane] = {}
+        self._lanes: dict[tuple[Address, bool, bool], _Lane] = {}
         self._busy = 0
         """Flushes, writes and abandoned waits that `close` must see to their end."""
         self._became_idle = asyncio.Event()
@@ -51,7 +51,8 @@ class Dispatcher:
             await self.close()
 
     def send(self, call: Call) -> None:
-        if len(call.tubes) != 1 or call.patience:
+        may_share = len(call.tubes) == 1 or (call.may_merge and not call.is_ordered)
+        if call.patience or not may_share:
             self._send_alone(call)
             return
         if call.wait:
@@ -109,8 +110,9 @@ class Dispatcher:
         replicated = self._session.replicated()
         for call in calls:
             address = route(call)
-            # Puts that wait for replicas must not use up the writes of other calls.
-            key = address, address in replicated and (call.verb in ADDING or call.is_beside_put)
+            # Calls that wait for replicas or for other shards must not hold up the rest.
+            is_confirmed = address in replicated and (call.verb in ADDING or call.is_beside_put)
+            key = address, is_confirmed, len(call.tubes) > 1
             lane = lanes.get(key) or lanes.setdefault(key, _Lane(address))
             lane.backlog.append(call)
         for lane in lanes.values():

@@ -16,6 +16,8 @@ Word: TypeAlias = bytes | str | int
 Body: TypeAlias = bytes | bytearray | memoryview | str
 
 BATCH_BYTES = 1024 * 1024
+# A consumer names the same tubes over and over, so what is made of a list is kept for this many.
+WATCH_LISTS = 64
 
 pack_words: Callable[[Any], bytes] = hiredis.pack_command
 _DURATIONS = {"ttr", "delay", "backoff", "pause", "keep", "expires", "per", "every", "ttl"}

@@ -1,7 +1,9 @@
 """A call as the bytes of its next attempt."""
 
+import functools
+
 from pyctl.core.calls import Call
-from pyctl.core.codec import Word, pack_words, seconds
+from pyctl.core.codec import WATCH_LISTS, Word, pack_words, seconds
 from pyctl.core.tokens import SpentTokens, new_token
 from pyctl.spec.name import ModuleName
 
@@ -14,6 +16,15 @@ def describe_misfit(call: Call, error: Exception) -> str:
     words = (*call.tubes, *call.args, *call.items)
     odd = [type(word).__name__ for word in words if type(word) not in (bytes, str, int, float)]
     return f"it must be text, bytes or a number, not {odd[0]}" if odd else str(error)
+
+
+def _elements(words: tuple[Word, ...]) -> bytes:
+    return pack_words(words).partition(b"\n")[2]
+
+
+@functools.lru_cache(WATCH_LISTS)
+def _watch(tubes: tuple[str, ...]) -> bytes:
+    return _elements(("WATCH", *tubes[1:]))
 
 
 class Encoder:
@@ -29,9 +40,9 @@ class Encoder:
         words = (self._prefix + call.verb, *tubes[:1], *args, *call.items)
         if wait:
             words += ("TIMEOUT", seconds(wait))
-        if len(tubes) > 1:
-            words += ("WATCH", *tubes[1:])
-        return pack_words(words)
+        if len(tubes) <= 1:
+            return pack_words(words)
+        return b"*%d\r\n%b%b" % (len(words) + len(tubes), _elements(words), _watch(tuple(tubes)))
 
     def put(self, call: Call) -> bytes:
         """Every attempt has the same words, and so the same token."""

@@ -83,7 +83,7 @@ def merge(calls: Sequence[Call]) -> list[Call]:
         size = len(call.items[0]) if is_put and call.may_merge else 0
         key = None
         if call.may_merge and not call.failures and size <= LARGEST_BODY:
-            key = (call.verb, tube, call.args)
+            key = (call.verb, call.tubes, call.args)
         group = open_groups.get(key) if key else None
         if (
             group is None

@@ -46,6 +46,8 @@ class Router:
 
     def lead(self, tubes: Sequence[str]) -> str:
         """Choose the tube to route by, so that a dead shard does not hide the live ones."""
+        if self.owner(tubes[0]) not in self._failed_at:
+            return tubes[0]
         return min(tubes, key=lambda tube: self._last_failure(self.owner(tube)))
 
     def note_moved(self, slot: int, owner: Address) -> None:

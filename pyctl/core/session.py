@@ -176,9 +176,8 @@ class Session:
         tubes = call.tubes
         address = call.redirect or call.node
         if address is None:
-            if len(tubes) > 1:
-                lead = self._router.lead(tubes)
-                tubes = call.tubes = [lead, *(tube for tube in tubes if tube != lead)]
+            if len(tubes) > 1 and (lead := self._router.lead(tubes)) != tubes[0]:
+                tubes = call.tubes = (lead, *(tube for tube in tubes if tube != lead))
             address = self._router.owner(tubes[0] if tubes else None)
         call.address = address
         return address

@@ -93,6 +93,20 @@ function arguments.tube(text)
   return text
 end
 
+local sound_tubes, sound_count = {}, 0
+
+-- A watcher sends the same names over and over, and looking one up is cheaper than reading it.
+function arguments.check_tubes(args, first, last)
+  if sound_count > 2 * spec.MAX_WATCHED then
+    sound_tubes, sound_count = {}, 0
+  end
+  for i = first, last do
+    if not sound_tubes[args[i]] then
+      sound_tubes[arguments.tube(args[i])], sound_count = true, sound_count + 1
+    end
+  end
+end
+
 function arguments.check_batch(count, what, most)
   if count > most then
     refuse("TOOBIG " .. count .. " " .. what .. " in one command; the limit is " .. most)

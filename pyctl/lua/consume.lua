@@ -21,9 +21,7 @@ local consume = {}
 
 local function check_watched(args, first, last)
   arguments.check_batch(last - first + 1, "watched tubes", spec.MAX_WATCHED)
-  for i = first, last do
-    arguments.tube(args[i])
-  end
+  arguments.check_tubes(args, first, last)
   return last - first + 1
 end
 

@@ -1,5 +1,6 @@
 """Reserving jobs, and acting on them."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -33,13 +34,21 @@ def reserve_many(
     return list(map(codec.job, rows))
 
 
-def _reserve(tubes: Sequence[str], count: int, worker: Word | None, timeout: float | None) -> Call:
+@functools.lru_cache(codec.WATCH_LISTS)
+def _distinct(tubes: tuple[str, ...]) -> tuple[str, ...]:
+    if not tubes:
+        raise ValueError("Name at least one tube.")
+    return tuple(dict.fromkeys(map(str.__str__, tubes)))
+
+
+def _reserve(
+    tubes: tuple[str, ...], count: int, worker: Word | None, timeout: float | None
+) -> Call:
     if len(tubes) != 1:
-        if not tubes:
-            raise ValueError("Name at least one tube.")
-        if not all(isinstance(tube, str) for tube in tubes):
-            raise TypeError("Each tube is a str; give the timeout by keyword.")
-        tubes = tuple(dict.fromkeys(tubes))
+        try:
+            tubes = _distinct(tubes)
+        except TypeError:
+            raise TypeError("Each tube is a str; give the timeout by keyword.") from None
     words: tuple[Word, ...] = () if worker is None else ("WORKER", worker)
     if count != 1:
         words = ("COUNT", min(count, MAX_BATCH), *words)
