@@ -11,9 +11,17 @@ static size_t body_count(const Call *call) {
     return call->op == OP_PUT || call->op == OP_RESTORE;
 }
 
+/* An MPUT's options may be long too. */
+static size_t first_body(const Call *call) {
+    size_t i = 0;
+    while (call->op == OP_MPUT && i < call->count && !word_is(bytes_of(call->words[i]), "BODIES"))
+        i++;
+    return i;
+}
+
 void cargo_make_stubs(const Call *call, RedisModuleString **words) {
     static Buffer stub;
-    for (size_t i = 0; i < body_count(call); i++) {
+    for (size_t i = first_body(call); i < body_count(call); i++) {
         Bytes body = bytes_of(words[i]);
         if (body.length < STUB_LENGTH) continue;
         stub.length = 0;

@@ -110,7 +110,8 @@ static void reserve_in_transaction(RedisModuleCtx *ctx, const Wish *wish) {
 
 static bool check_access(RedisModuleCtx *ctx, RedisModuleString **watched, size_t count) {
     if (count == 0) return true;
-    RedisModuleString *refused = access_first_refused(ctx, COMMAND_PREFIX "RESERVE", watched, count);
+    RedisModuleString *refused =
+        access_first_refused(ctx, COMMAND_PREFIX "RESERVE", watched, count);
     if (!refused) return true;
     char error[SPEC_MAX_TUBE_NAME + 64];
     (void)snprintf(error, sizeof error, "NOPERM this user may not reserve from the tube '%s'",

@@ -3,14 +3,12 @@
 import asyncio
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import hiredis
 
 from pyctl.client.login import INCOMPLETE, new_reader
-from pyctl.core.steps import Exchange, LinkError
-
-Answer: TypeAlias = list[Any] | LinkError
+from pyctl.core.steps import Answer, Exchange, LinkError
 
 # A loop that was held up may run a timer before it reads the reply that came in time.
 LAST_LOOK_SECONDS = 0.01

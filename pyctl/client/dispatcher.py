@@ -85,6 +85,9 @@ class Dispatcher:
 
     def _flush(self) -> None:
         calls, self._queue = self._queue, []
+        if len(calls) == self._busy == 1 and self._take_shortcut(calls[0]):
+            self._is_flush_due = False
+            return
         if self._session.begin(calls):
             self._distribute(calls)
             self._end_flush()
@@ -97,6 +100,14 @@ class Dispatcher:
 
         locating = self.driver.drive(self._session.locate(calls), {})
         self.driver.spawn(locating).add_done_callback(located)
+
+    def _take_shortcut(self, call: Call) -> bool:
+        """Send a new call that has no company, as the blocking client would."""
+        exchange = None if call.deadline else self._session.open_shortcut(call)
+        if not exchange:
+            return False
+        close = partial(self._session.close_shortcut, call, exchange.address)
+        return self.driver.start_exchange(exchange, close, partial(self._concluded, (call,)))
 
     def _end_flush(self) -> None:
         if self._queue:
@@ -132,9 +143,12 @@ class Dispatcher:
 
     def _written(self, lane: _Lane, calls: Sequence[Call], failure: BaseException | None) -> None:
         lane.in_flight -= 1
+        self._write(lane)
+        self._concluded(calls, failure)
+
+    def _concluded(self, calls: Sequence[Call], failure: BaseException | None) -> None:
         if not self._has_crashed(failure, calls):
             self._review(calls)
-        self._write(lane)
         self._one_less_busy()
 
     def _review(self, calls: Sequence[Call]) -> None:

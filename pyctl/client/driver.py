@@ -7,15 +7,16 @@ from typing import Any, TypeAlias, TypeVar
 
 import redis.asyncio
 
-from pyctl.client.async_links import Answer, AsyncLink
+from pyctl.client.async_links import AsyncLink
 from pyctl.client.login import connecting
 from pyctl.client.pool import Pool
 from pyctl.core.codec import pack
 from pyctl.core.errors import Error
-from pyctl.core.steps import Exchange, LinkError, Sleep, Step, Wire
+from pyctl.core.steps import Answer, Exchange, LinkError, Sleep, Step, Wire
 from pyctl.core.url import Address, Url
 
 T = TypeVar("T")
+Held: TypeAlias = dict[Address, AsyncLink]
 Then: TypeAlias = Callable[[BaseException | None], None]
 
 
@@ -41,18 +42,44 @@ class Driver:
         elif step:
             self._hand_to_task(wire, step, {}, then)
 
+    def start_exchange(
+        self, step: Exchange, close: Callable[[Answer], Wire[None] | None], then: Then
+    ) -> bool:
+        """As `start`, but with a wire only if `close` returns one. False if no link is idle."""
+        if link := self._pool.take_idle(step.address):
+            link.begin(step, partial(self._end_exchange, step.address, link, close, then))
+        return link is not None
+
+    def _end_exchange(
+        self,
+        address: Address,
+        link: AsyncLink,
+        close: Callable[[Answer], Wire[None] | None],
+        then: Then,
+        answer: Answer,
+    ) -> None:
+        if wire := close(answer):
+            self._resume(wire, None, self._still_held(address, link, answer), then)
+        else:
+            self._pool.give(address, link)
+            then(None)
+
     def _go_on(
         self, wire: Wire[None], address: Address, link: AsyncLink, then: Then, answer: Answer
     ) -> None:
+        self._resume(wire, answer, self._still_held(address, link, answer), then)
+
+    def _still_held(self, address: Address, link: AsyncLink, answer: Answer) -> Held:
         held = {address: link}
         if isinstance(answer, LinkError):
             self._pool.hang_up(address, held)
+        return held
+
+    def _resume(self, wire: Wire[None], answer: Answer | None, held: Held, then: Then) -> None:
         if step := self._advance(wire, answer, held, then):
             self._hand_to_task(wire, step, held, then)
 
-    def _advance(
-        self, wire: Wire[None], answer: Any, held: dict[Address, AsyncLink], then: Then
-    ) -> Step | None:
+    def _advance(self, wire: Wire[None], answer: Any, held: Held, then: Then) -> Step | None:
         """Return the wire's next step, or None after seeing to its end."""
         failure = None
         try:
@@ -65,9 +92,7 @@ class Driver:
         then(failure)
         return None
 
-    def _hand_to_task(
-        self, wire: Wire[None], step: Step, held: dict[Address, AsyncLink], then: Then
-    ) -> None:
+    def _hand_to_task(self, wire: Wire[None], step: Step, held: Held, then: Then) -> None:
         def end(task: asyncio.Task[None]) -> None:
             self._pool.give_back(held)  # If it was cancelled before it began.
             then(failure_of(task))
@@ -83,7 +108,7 @@ class Driver:
     async def drive(
         self,
         wire: Wire[T],
-        held: dict[Address, AsyncLink],
+        held: Held,
         first: Step | None = None,
         identify: bool = False,
     ) -> T:
@@ -104,9 +129,7 @@ class Driver:
             self._pool.give_back(held)
             held.clear()
 
-    async def _perform(
-        self, step: Step, held: dict[Address, AsyncLink], identify: bool
-    ) -> list[Any]:
+    async def _perform(self, step: Step, held: Held, identify: bool) -> list[Any]:
         if isinstance(step, Sleep):
             await asyncio.sleep(step.seconds)
             return []
@@ -134,7 +157,7 @@ class Driver:
         writer, connection._writer = connection._writer, None
         return AsyncLink(writer, step, self._url.socket_timeout)
 
-    async def unblock(self, held: dict[Address, AsyncLink]) -> bool:
+    async def unblock(self, held: Held) -> bool:
         """Ask the server to end a wait now. Return whether it is worth asking again."""
         async with self._unblocking:
             for address, link in held.copy().items():

@@ -10,7 +10,7 @@ from pyctl.client.links import Link
 from pyctl.client.pool import Pool
 from pyctl.core.calls import Call, Plan
 from pyctl.core.errors import Error
-from pyctl.core.steps import Exchange, LinkError, Sleep, Step, Wire
+from pyctl.core.steps import Answer, Exchange, LinkError, Sleep, Step, Wire
 from pyctl.core.url import Address
 
 P = ParamSpec("P")
@@ -117,18 +117,20 @@ class Client(BaseClient):
             self._drive(session.carry((call,)), {})
             return
         address = exchange.address
+        answer: Answer
         try:
-            replies = link.exchange(exchange)
+            answer, held = link.exchange(exchange), {address: link}
         except BaseException as failure:
             pool.discard(address, {address: link}, failure)
             if not isinstance(failure, LinkError):
                 raise
-            self._drive(session.carry_on(call, address, failure), {})
-            return
-        if rest := session.close_shortcut(call, address, replies):
-            self._drive(rest, {address: link})
+            answer, held = failure, {}
+        if rest := session.close_shortcut(call, address, answer):
+            self._drive(rest, held)
         else:
             pool.give(address, link)
+        if (pause := session.review(call)) is not None:
+            self._drive(session.go_again(call, pause), {})
 
     def _drive(self, wire: Wire[T], held: dict[Address, Link]) -> T:
         try:

@@ -9,7 +9,6 @@ from typing import Any, SupportsFloat, TypeAlias, TypeVar
 import hiredis
 
 from pyctl.core.models import Job, Stats
-from pyctl.spec.limits import MAX_BATCH
 
 T = TypeVar("T")
 Word: TypeAlias = bytes | str | int
@@ -85,13 +84,13 @@ def durations(**values: float | None) -> list[Word]:
     return [w for key, value in values.items() if value is not None for w in (key, seconds(value))]
 
 
-def batches(bodies: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
+def batches(bodies: Sequence[bytes], most: int) -> Iterator[Sequence[bytes]]:
     """Split bodies, in order, into runs that one command can take without holding Redis up."""
     totals = [0, *accumulate(map(len, bodies))]
     start = 0
     while start < len(bodies):
         fitting = bisect_right(totals, totals[start] + BATCH_BYTES) - 1
-        end = min(max(fitting, start + 1), start + MAX_BATCH)
+        end = min(max(fitting, start + 1), start + most)
         yield bodies[start:end]
         start = end
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from pyctl.core.calls import Call
-from pyctl.core.codec import BATCH_BYTES
+from pyctl.core.codec import BATCH_BYTES, Word
 from pyctl.core.errors import (
     AccessError,
     CommandError,
@@ -11,7 +11,7 @@ from pyctl.core.errors import (
     TooBigError,
     UnknownOutcomeError,
 )
-from pyctl.spec.limits import MAX_BATCH
+from pyctl.spec.limits import DEFAULT_PRIORITY, MAX_BATCH, MAX_MIXED_BATCH
 
 LARGEST_BODY = BATCH_BYTES // 16
 
@@ -19,15 +19,30 @@ LARGEST_BODY = BATCH_BYTES // 16
 _REFUSALS = (AccessError, CommandError, FullError, TooBigError)
 
 
+def _split_terms(args: Sequence[Word]) -> tuple[Word, Word, Sequence[Word]]:
+    """Return a put's priority and delay, which MPUT takes for each job, and its other options."""
+    priority: Word = DEFAULT_PRIORITY
+    if args and args[0] == "PRIORITY":
+        priority, args = args[1], args[2:]
+    return (priority, args[1], args[2:]) if args and args[0] == "DELAY" else (priority, "", args)
+
+
+def _mixed_terms(puts: Sequence[Call]) -> Sequence[Word]:
+    priorities, delays, shared = zip(*[_split_terms(put.args) for put in puts], strict=True)
+    words = (*shared[0], "PRIORITIES", ",".join(map(str, priorities)))
+    return (*words, "DELAYS", ",".join([d or "0" for d in delays])) if any(delays) else words
+
+
 class Merged(Call):
-    def __init__(self, parts: list[Call]) -> None:
+    def __init__(self, parts: list[Call], is_mixed: bool = False) -> None:
         first = parts[0]
         if first.verb == "RESERVE":
             super().__init__("RESERVE", first.tubes, ("COUNT", len(parts), *first.args))
         else:
             items = [item for part in parts for item in part.items]
+            args = _mixed_terms(parts) if is_mixed else first.args
             verb = "MPUT" if first.verb == "PUT" else first.verb
-            super().__init__(verb, first.tubes, first.args, items)
+            super().__init__(verb, first.tubes, args, items)
         self.parts = parts
         self.address, self.deadline = first.address, first.deadline
 
@@ -61,9 +76,10 @@ class Merged(Call):
 
 
 class _Group:
-    __slots__ = ("items", "parts", "size")
+    __slots__ = ("args", "is_mixed", "items", "parts", "size")
 
-    def __init__(self) -> None:
+    def __init__(self, args: Sequence[Word]) -> None:
+        self.args, self.is_mixed = args, False
         self.parts: list[Call] = []
         self.items = self.size = 0
 
@@ -83,20 +99,24 @@ def merge(calls: Sequence[Call]) -> list[Call]:
         size = len(call.items[0]) if is_put and call.may_merge else 0
         key = None
         if call.may_merge and not call.failures and size <= LARGEST_BODY:
-            key = (call.verb, call.tubes, call.args)
+            shared = _split_terms(call.args)[2] if is_put and call.args else call.args
+            key = (call.verb, call.tubes, shared)
         group = open_groups.get(key) if key else None
+        is_mixed = group is not None and (group.is_mixed or call.args != group.args)
         if (
             group is None
-            or group.items + items > MAX_BATCH
+            or group.items + items > (MAX_MIXED_BATCH if is_mixed else MAX_BATCH)
             or group.size + size > BATCH_BYTES
             or (is_put and last_put[tube] is not group)
             or (call.is_ordered and (last[tube] is not group or call.verb == "RESERVE"))
         ):
-            group = open_groups[key] = last[tube] = _Group()
+            group = open_groups[key] = last[tube] = _Group(call.args)
             groups.append(group)
             if is_put:
                 last_put[tube] = group
+        else:
+            group.is_mixed = is_mixed
         group.parts.append(call)
         group.items += items
         group.size += size
-    return [Merged(group.parts) if len(group.parts) > 1 else group.parts[0] for group in groups]
+    return [Merged(g.parts, g.is_mixed) if len(g.parts) > 1 else g.parts[0] for g in groups]

@@ -23,7 +23,7 @@ from pyctl.core.errors import (
 from pyctl.core.outages import Outages
 from pyctl.core.resend import ADDING
 from pyctl.core.router import Router
-from pyctl.core.steps import Exchange, Hangup, LinkError, Sleep, Wire
+from pyctl.core.steps import Answer, Exchange, Hangup, LinkError, Sleep, Wire
 from pyctl.core.topology import redirection
 from pyctl.core.url import DEFAULT_DEADLINE, Address, Url
 from pyctl.spec.limits import TOKEN_SECONDS
@@ -104,24 +104,17 @@ class Session:
             return Exchange(address, command + question, 2, takes) if question else None
         return Exchange(address, command, 1, takes)
 
-    def close_shortcut(self, call: Call, address: Address, replies: list[Any]) -> Wire[None] | None:
-        """Give the call its final `outcome`, or return the wire that will."""
-        reply, confirmer = replies[0], self._confirmer
-        if isinstance(reply, Exception) or (
-            confirmer and len(replies) > 1 and not confirmer.is_alone(address, replies[1])
+    def close_shortcut(self, call: Call, address: Address, answer: Answer) -> Wire[None] | None:
+        """Note the attempt's `outcome`, or return the wire that will. `review` comes next."""
+        if not (isinstance(answer, Exception) or isinstance(answer[0], Exception)) and (
+            len(answer) == 1 or (self._confirmer and self._confirmer.is_alone(address, answer[1]))
         ):
-            return self.carry_on(call, address, replies)
-        call.outcome = reply
-        pause = self.review(call)
-        return None if pause is None else self._go_again(call, pause)
+            call.outcome = answer[0]
+            return None
+        return self._conclude(address, (call,), answer)
 
-    def carry_on(self, call: Call, address: Address, replies: list[Any] | Exception) -> Wire[None]:
-        """Take over from a shortcut that did not end its call."""
-        yield from self._conclude(address, (call,), replies)
-        if (pause := self.review(call)) is not None:
-            yield from self._go_again(call, pause)
-
-    def _go_again(self, call: Call, pause: float) -> Wire[None]:
+    def go_again(self, call: Call, pause: float) -> Wire[None]:
+        """Carry a call that `review` found unfinished."""
         if pause:
             yield Sleep(pause)
         yield from self.carry((call,))

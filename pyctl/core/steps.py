@@ -5,12 +5,14 @@ and sends back its replies or throws a `LinkError` in.
 """
 
 from collections.abc import Generator
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from pyctl.core.url import Address
 
 
-class Exchange(NamedTuple):
+@dataclass(slots=True)
+class Exchange:
     """Send `payload` and read `replies` replies. An error reply is a `ReplyError` value."""
 
     address: Address
@@ -45,3 +47,4 @@ class LinkError(Exception):
 T = TypeVar("T")
 Step: TypeAlias = Exchange | Sleep | Hangup
 Wire: TypeAlias = Generator[Step, list[Any], T]
+Answer: TypeAlias = list[Any] | LinkError

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import Literal, TypeVar
 
 from pyctl import plans
+from pyctl.core.codec import batches
 from pyctl.core.errors import (
     Error,
     FullError,
@@ -18,6 +20,7 @@ from pyctl.gateway import replies
 from pyctl.gateway.directory import Directory
 from pyctl.gateway.parser import Lot, Terms
 from pyctl.plans import Plan
+from pyctl.spec.limits import MAX_MIXED_BATCH
 
 T = TypeVar("T")
 
@@ -35,27 +38,46 @@ class Actions:
         self._warn(str(error))
         return replies.OUT_OF_MEMORY if isinstance(error, FullError) else replies.INTERNAL_ERROR
 
-    def put(self, tube: str, terms: Terms, bodies: list[bytes]) -> Plan[list[bytes]]:
-        priority, delay, ttr = terms
+    def put(self, tube: str, lots: Sequence[Lot]) -> Plan[list[bytes]]:
+        """Return a reply for each body."""
+        terms = [each for each, part in lots for _ in part]
+        bodies = [body for _, part in lots for body in part]
+        if len({ttr for (_, _, ttr), _ in lots}) == 1:
+            return self._put_together(tube, terms, bodies)
+        # Side by side, plans keep their order only if each is one command.
+        pieces, start = [], 0
+        for _, alike in groupby(ttr for _, _, ttr in terms):
+            for batch in batches(bodies[start : start + len(list(alike))], MAX_MIXED_BATCH):
+                pieces.append(self._put_together(tube, terms[start : start + len(batch)], batch))
+                start += len(batch)
+        return _joined(pieces)
+
+    def _put_together(
+        self, tube: str, terms: Sequence[Terms], bodies: Sequence[bytes]
+    ) -> Plan[list[bytes]]:
+        """Put jobs that have one TTR."""
+        first = priority, delay, ttr = terms[0]
+        if terms.count(first) == len(terms):
+            putting = plans.put_many(tube, bodies, priority=priority, delay=delay or None, ttr=ttr)
+        else:
+            priorities, delays, _ = zip(*terms, strict=True)
+            putting = plans.put_many(
+                tube, bodies, priorities=priorities, delays=delays if any(delays) else None, ttr=ttr
+            )
         ids: Sequence[int]
         refusals: list[bytes] = []
         try:
-            ids = yield from plans.put_many(
-                tube, bodies, priority=priority, delay=delay or None, ttr=ttr
-            )
+            ids = yield from putting
         except Error as error:
-            ids, rest = error.completed, bodies[len(error.completed) :]
+            ids, rest = error.completed, range(len(error.completed), len(bodies))
             if isinstance(error, FullError | TooBigError) and len(rest) > 1:
                 # A batch is all or nothing, but each put deserves its own verdict.
-                refusals = yield from self.put_lots(tube, [(terms, [body]) for body in rest])
+                singly = [self._put_together(tube, [terms[i]], [bodies[i]]) for i in rest]
+                refusals = yield from _joined(singly)
             else:
                 refusals = [self.word_for(error)] * len(rest)
         self.directory.note(ids, tube)
         return [replies.INSERTED % id for id in ids] + refusals
-
-    def put_lots(self, tube: str, lots: Sequence[Lot]) -> Plan[list[bytes]]:
-        answers = yield from all_of([self.put(tube, *lot) for lot in lots])
-        return [reply for part in answers for reply in part]
 
     def delete(self, ids: Sequence[int], claims: Sequence[Claim | None]) -> Plan[list[bytes]]:
         """Delete jobs, each under its claim if it has one."""
@@ -135,6 +157,10 @@ def all_of(several: Sequence[Plan[T]]) -> Plan[list[T]]:
             raise result
         results.append(result)
     return results
+
+
+def _joined(several: Sequence[Plan[list[bytes]]]) -> Plan[list[bytes]]:
+    return [reply for part in (yield from all_of(several)) for reply in part]
 
 
 def _delete_unheld(tubes: dict[int, str]) -> Plan[list[int]]:

@@ -106,15 +106,12 @@ class Conversation:
     def _put(self, lots: list[Lot]) -> bytes | None:
         if not self._is_producer:
             self._become_producer()
-        terms, bodies = lots[0]
+        (_, _, ttr), bodies = lots[0]
         count = len(bodies) if len(lots) == 1 else sum(len(bodies) for _, bodies in lots)
         self._counts["put"] += count - 1
         if self._status.is_draining:
             return replies.DRAINING * count
-        if len(lots) == 1:
-            self._service.put((self._used, terms), (self._answer, bodies))
-        else:
-            self._run_each(lambda: self._actions.put_lots(self._used, lots), count)
+        self._service.put((self._used, ttr), (self._answer, count, lots))
         return None
 
     def _reserve(self, timeout: int | None, count: int) -> None:
@@ -181,7 +178,7 @@ class Conversation:
         claims = list(map(self.holdings.pop, ids))
         held = list(filter(None, claims))
         if len(held) == len(ids):
-            self._service.finish(held[0].tube, (self._answer, held))
+            self._service.finish(held[0].tube, (self._answer, len(held), held))
         else:
             self._run_each(lambda: self._actions.delete(ids, claims), len(ids))
 

@@ -1,19 +1,22 @@
 """What the connections of one gateway share."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from pyctl import plans
 from pyctl.core.errors import Error, NoLeaseError
 from pyctl.core.models import Claim
 from pyctl.gateway.actions import Actions
 from pyctl.gateway.backend import Backend, Batcher
-from pyctl.gateway.parser import Terms
+from pyctl.gateway.parser import Lot
 from pyctl.gateway.presence import Presence
 from pyctl.gateway.reserving import Reserver
 from pyctl.gateway.statistics import Statistics, Status
 
+T = TypeVar("T")
 Answer: TypeAlias = Callable[[bytes], None]
+Asked: TypeAlias = tuple[Answer, int, list[T]]
+"""Whom to answer, for how many commands, and what they asked."""
 
 RELEASES_AT_ONCE = 200
 
@@ -29,12 +32,12 @@ class Service:
         self.put = Batcher(backend, self._put).add
         self.finish = Batcher(backend, self._finish).add
 
-    async def _put(self, key: tuple[str, Terms], batch: list[tuple[Answer, list[bytes]]]) -> None:
-        bodies = [body for _, part in batch for body in part]
-        _deal(await self.backend.client.run(self.actions.put(*key, bodies)), batch)
+    async def _put(self, tube_and_ttr: tuple[str, int], batch: list[Asked[Lot]]) -> None:
+        lots = [lot for _, _, part in batch for lot in part]
+        _deal(await self.backend.client.run(self.actions.put(tube_and_ttr[0], lots)), batch)
 
-    async def _finish(self, _tube: str, batch: list[tuple[Answer, list[Claim]]]) -> None:
-        claims = [claim for _, part in batch for claim in part]
+    async def _finish(self, _tube: str, batch: list[Asked[Claim]]) -> None:
+        claims = [claim for _, _, part in batch for claim in part]
         ids = [claim.id for claim in claims]
         try:
             answers = await self.backend.client.run(self.actions.delete(ids, claims))
@@ -52,8 +55,8 @@ class Service:
                     self.backend.warn(str(outcome))
 
 
-def _deal(answers: list[bytes], batch: Sequence[tuple[Answer, Sequence[object]]]) -> None:
+def _deal(answers: list[bytes], batch: Sequence[Asked[T]]) -> None:
     start = 0
-    for answer, part in batch:
-        answer(b"".join(answers[start : start + len(part)]))
-        start += len(part)
+    for answer, count, _ in batch:
+        answer(b"".join(answers[start : start + count]))
+        start += count

@@ -115,9 +115,10 @@ end
 
 -- Returns a reader of values between commas.
 local function list(read, most)
+  local check_length = limited(2 * most * spec.MAX_LABEL)
   return function(text, name)
     local values = {}
-    for item in (text == "" and "" or text .. ","):gmatch("([^,]*),") do
+    for item in (text == "" and "" or check_length(text, name) .. ","):gmatch("([^,]*),") do
       if #values == most then
         refuse("TOOBIG " .. name .. " has more than " .. most .. " entries")
       end
@@ -129,6 +130,8 @@ end
 
 arguments.tube_list = list(arguments.tube, spec.MAX_WATCHED)
 arguments.id_list = list(arguments.id, spec.MAX_BATCH)
+arguments.priority_list = list(arguments.priority, spec.MAX_MIXED_BATCH)
+arguments.seconds_list = list(arguments.seconds, spec.MAX_MIXED_BATCH)
 arguments.field_list = list(arguments.label, 64)
 
 function arguments.ids(args, first, last)

@@ -46,11 +46,11 @@ function produce.once(tube, options, bodies, first, final)
       repeats.claim(tube, key, id, options.UNIQUEFOR)
     end
   end
+  if options.FORGET then
+    repeats.forget(tube, options.FORGET)
+  end
   if token then
     repeats.remember(tube, token, id, count, duplicate)
-  end
-  if options.FORGET and options.FORGET ~= token then
-    repeats.forget(tube, options.FORGET)
   end
   return id, duplicate
 end
@@ -76,6 +76,15 @@ function produce.put_together(tube, args, first, final, command, calls)
   end
 end
 
+-- `rival` names the option that says the same for all jobs, if that was given too.
+local function check_list(name, values, count, rival)
+  if rival then
+    reply.refuse("ERR " .. name .. " and " .. rival .. " exclude each other")
+  elseif #values ~= count then
+    reply.refuse("ERR " .. name .. " has " .. #values .. " entries for " .. count .. " bodies")
+  end
+end
+
 function produce.mput(tube, args, first, final, command)
   local options = arguments.options(command, args, first, final)
   if not options.BODIES then
@@ -83,6 +92,12 @@ function produce.mput(tube, args, first, final, command)
   end
   local count = final - options.BODIES + 1
   arguments.check_batch(count, "bodies", spec.MAX_BATCH)
+  if options.PRIORITIES then
+    check_list("PRIORITIES", options.PRIORITIES, count, options.PRIORITY and "PRIORITY")
+  end
+  if options.DELAYS then
+    check_list("DELAYS", options.DELAYS, count, options.DELAY and "DELAY" or options.AT and "AT")
+  end
   return reply.range(produce.once(tube, options, args, options.BODIES, final), count)
 end
 

@@ -72,15 +72,27 @@ end
 
 -- The first id, the count and the duplicate flag of the put that had this token, or nothing.
 function repeats.recall(tube, token)
-  local stored = tube.tokens_due > 0 and call("HGET", keys.tokens(tube.name), token)
+  local stored = token == tube.token and tube.token_record
+    or tube.other_tokens > 0 and call("HGET", keys.tokens(tube.name), token)
     or tube.has_old_tokens == 1 and call("HGET", keys.old_tokens(tube.name), token)
   if stored then
     return struct.unpack(TOKEN, stored)
   end
 end
 
+local function shelve_latest(tube)
+  if tube.token ~= "" then
+    local added = call("HSET", keys.tokens(tube.name), tube.token, tube.token_record)
+    tube.token, tube.other_tokens = "", tube.other_tokens + added
+  end
+end
+
+-- The latest token is in the header, so a lone producer that frees each one needs no other key.
 function repeats.remember(tube, token, id, count, duplicate)
-  call("HSET", keys.tokens(tube.name), token, pack(TOKEN, id, count, duplicate, context.now))
+  if token ~= tube.token then
+    shelve_latest(tube)
+  end
+  tube.token, tube.token_record = token, pack(TOKEN, id, count, duplicate, context.now)
   if tube.tokens_due == 0 then
     tube.tokens_due = context.now + TOKEN_PERIOD
     tubes.wake_by(tube, tube.tokens_due)
@@ -88,7 +100,11 @@ function repeats.remember(tube, token, id, count, duplicate)
 end
 
 function repeats.forget(tube, token)
-  call("HDEL", keys.tokens(tube.name), token)
+  if token == tube.token then
+    tube.token = ""
+  elseif tube.other_tokens > 0 then
+    tube.other_tokens = tube.other_tokens - call("HDEL", keys.tokens(tube.name), token)
+  end
 end
 
 local function prune_tokens(key)
@@ -105,6 +121,7 @@ end
 function repeats.expire_tokens(tube)
   if tube.tokens_due > 0 and tube.tokens_due <= context.now then
     local current, old = keys.tokens(tube.name), keys.old_tokens(tube.name)
+    shelve_latest(tube)
     call("UNLINK", old)
     tube.has_old_tokens = call("HLEN", current) > MOST_PRUNED and 1 or 0
     if tube.has_old_tokens == 1 then
@@ -112,6 +129,7 @@ function repeats.expire_tokens(tube)
     else
       prune_tokens(current)
     end
+    tube.other_tokens = call("HLEN", current)
     tube.tokens_due = call("EXISTS", current, old) > 0 and context.now + TOKEN_PERIOD or 0
   end
   return tube.tokens_due > 0 and tube.tokens_due or tubes.NEVER

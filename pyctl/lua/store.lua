@@ -14,6 +14,7 @@ local states = require("states")
 local call = redis.call
 
 local SIZE, RECORD, MOST_INLINE = keys.BLOCK_SIZE, keys.RECORD, jobs.MOST_INLINE
+local DEFAULT_PRIORITY = spec.DEFAULT_PRIORITY
 local DEFAULT_TTR, DEFAULT_BACKOFF = spec.DEFAULT_TTR * 1000, spec.DEFAULT_BACKOFF * 1000
 
 local store = {}
@@ -21,7 +22,7 @@ local store = {}
 -- A job with the terms that these options give, and nothing else.
 function store.job_of(options)
   return jobs.new({
-    priority = options.PRIORITY or spec.DEFAULT_PRIORITY,
+    priority = options.PRIORITY or DEFAULT_PRIORITY,
     ttr = options.TTR == 0 and 1000 or options.TTR or DEFAULT_TTR,
     retries = options.RETRIES,
     backoff = options.BACKOFF or DEFAULT_BACKOFF,
@@ -31,30 +32,35 @@ function store.job_of(options)
   })
 end
 
-local last = {}
+local last = { job = store.job_of({}) }
 
 -- What new jobs with these options have in common. Most puts repeat the options of the one before.
-local function template(options, delay, lap, weight)
+local function template(options, priority, delay, lap, weight)
+  local job = last.job
   if
-    options.PRIORITY ~= last.priority
-    or delay ~= last.delay
-    or options.TTR ~= last.ttr
+    options.TTR ~= last.ttr
     or options.RETRIES ~= last.retries
     or options.BACKOFF ~= last.backoff
     or options.EXPIRES ~= last.expires
     or options.KEEP ~= last.keep
-    or lap ~= last.lap
-    or weight ~= last.weight
     or options.UNIQUE
     or last.unique
   then
-    local job = store.job_of(options)
-    job.delay, job.lap, job.weight = delay, lap, weight
-    local encoded = jobs.encode(job)
-    last.priority, last.delay, last.ttr = options.PRIORITY, delay, options.TTR
-    last.retries, last.backoff, last.unique = options.RETRIES, options.BACKOFF, options.UNIQUE
-    last.expires, last.keep, last.lap, last.weight = options.EXPIRES, options.KEEP, lap, weight
-    last.encoded, last.shape, last.rank = encoded, jobs.shape(job, encoded), jobs.rank(job)
+    job, last.encoded = store.job_of(options), false
+    last.job, last.ttr, last.retries = job, options.TTR, options.RETRIES
+    last.backoff, last.unique = options.BACKOFF, options.UNIQUE
+    last.expires, last.keep = options.EXPIRES, options.KEEP
+  end
+  if
+    not last.encoded
+    or priority ~= job.priority
+    or delay ~= job.delay
+    or lap ~= job.lap
+    or weight ~= job.weight
+  then
+    job.priority, job.delay, job.lap, job.weight = priority, delay, lap, weight
+    last.encoded = jobs.encode(job)
+    last.shape, last.rank = jobs.shape(job, last.encoded), jobs.rank(job)
   end
   return jobs.header(context.now, last.encoded), last.shape, last.rank
 end
@@ -63,8 +69,10 @@ local function due_after(delay)
   return delay > 0 and context.now + delay * 1000 or 0
 end
 
-local function put_small(tube, id, options, delay, bodies, first, final)
-  local header, shape, rank = template(options, delay, tube.lap, 0)
+-- For small bodies on the same terms, which make one run.
+local function put_alike(tube, id, options, delay, bodies, first, final)
+  local priority = options.PRIORITY or DEFAULT_PRIORITY
+  local header, shape, rank = template(options, priority, delay, tube.lap, 0)
   local key, index = blocks.key(tube, id), id % SIZE + 1
   local count = final - first + 1
   local fields = count <= scratch.MOST_JOBS and scratch.words or {}
@@ -87,11 +95,22 @@ local function put_apart(tube, id, bodies, i)
   return weight, weight > jobs.MOST_READ_WHOLE and bodies[i]:sub(1, jobs.PREVIEW) or ""
 end
 
-local function put_large(tube, id, options, delay, bodies, i)
-  local weight, inline = put_apart(tube, id, bodies, i)
-  local header, shape, rank = template(options, delay, tube.lap, weight)
-  call("HSET", blocks.key(tube, id), RECORD[id % SIZE + 1], header .. inline)
-  states.enqueue(tube, id, 1, shape, rank, due_after(delay))
+local function put_each(tube, id, options, delay, bodies, first, final)
+  local priorities, delays = options.PRIORITIES or {}, options.DELAYS or {}
+  local count, fields, shapes = final - first + 1, {}, {}
+  for n = 1, count do
+    local weight, inline, header = 0, bodies[first + n - 1]
+    if #inline > MOST_INLINE then
+      weight, inline = put_apart(tube, id + n - 1, bodies, first + n - 1)
+    end
+    local priority = priorities[n] or options.PRIORITY or DEFAULT_PRIORITY
+    header, shapes[n] = template(options, priority, delays[n] or delay, tube.lap, weight)
+    fields[2 * n - 1], fields[2 * n] = RECORD[id % SIZE + n], header .. inline
+  end
+  call("HSET", blocks.key(tube, id), unpack(fields))
+  for n = 1, count do
+    states.enqueue(tube, id + n - 1, 1, shapes[n], nil, due_after(delays[n] or delay))
+  end
 end
 
 -- Refuses unless this server can keep a body of this size.
@@ -138,17 +157,9 @@ function store.put(tube, options, bodies, first, final)
   if options.EXPIRES then
     states.expire_at(tube, context.now + options.EXPIRES * 1000, id, final - first + 1)
   end
-  if largest <= MOST_INLINE then
-    put_small(tube, id, options, delay, bodies, first, final)
-    return id
-  end
-  for i = first, final do
-    if #bodies[i] > MOST_INLINE then
-      put_large(tube, id + i - first, options, delay, bodies, i)
-    else
-      put_small(tube, id + i - first, options, delay, bodies, i, i)
-    end
-  end
+  local are_alike = largest <= MOST_INLINE and not (options.PRIORITIES or options.DELAYS)
+  local put = are_alike and put_alike or put_each
+  put(tube, id, options, delay, bodies, first, final)
   return id
 end
 

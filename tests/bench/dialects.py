@@ -60,7 +60,7 @@ class Beanstalk:
 
 
 class Ours:
-    """A batch is one command; but jobs with different options are pipelined PUTs."""
+    """A batch is one command."""
 
     ROW = re.compile(rb"\n:(\d+)\r\n(\$\d+\r\n\w+\r\n)\$")
     ROW_LINES = 11
@@ -76,17 +76,16 @@ class Ours:
             resp("MYMOD.RESERVE", "?", "COUNT", count, "TIMEOUT", 60).split(self.ANY_TUBE)
             for count in range(workload.batch + 1)
         ]
-        self.put_lines = workload.batch + (workload.batch > 1 and not workload.is_mixed)
+        self.put_lines = workload.batch + (workload.batch > 1)
 
     def _put(self, jobs):
-        if self.workload.is_mixed:
-            return b"".join(
-                resp("MYMOD.PUT", "?", b, "PRIORITY", p, "DELAY", d) for p, d, b in jobs
-            )
-        bodies = [body for _, _, body in jobs]
+        priorities, delays, bodies = zip(*jobs, strict=True)
         if len(bodies) == 1:
-            return resp("MYMOD.PUT", "?", *bodies)
-        return resp("MYMOD.MPUT", "?", "BODIES", *bodies)
+            terms = ("PRIORITY", *priorities, "DELAY", *delays) * self.workload.is_mixed
+            return resp("MYMOD.PUT", "?", *bodies, *terms)
+        terms = ("PRIORITIES", ",".join(map(str, priorities))) * self.workload.random_priorities
+        terms += ("DELAYS", ",".join(map(str, delays))) * self.workload.random_delays
+        return resp("MYMOD.MPUT", "?", *terms, "BODIES", *bodies)
 
     def put(self):
         if len(self.tubes) > 1:

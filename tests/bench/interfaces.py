@@ -3,7 +3,6 @@
 import asyncio
 import time
 from functools import wraps
-from itertools import groupby
 from typing import NamedTuple
 
 import greenstalk
@@ -91,17 +90,22 @@ class Singly:
 
 
 class InBatches(Singly):
-    """Like jobs go by `put_many`, and others in a pipeline."""
+    """Jobs for one tube go by `put_many`, and those for several in a pipeline."""
 
     @timed
     def put(self):
         for start in range(0, len(self.load.puts), BATCH):
             puts = self.load.puts[start : start + BATCH]
-            if len(list(groupby(put[:3] for put in puts))) == 1:
-                self.queue.put_many(puts[0].tube, [put.body for put in puts], **terms(puts[0]))
-            else:
+            tubes, priorities, delays, bodies = zip(*puts, strict=True)
+            if len(set(tubes)) > 1:
                 ids = self.queue.pipeline([plans.put(p.tube, p.body, **terms(p)) for p in puts])
                 assert all(type(id_) is int for id_ in ids), ids
+            elif len(set(priorities)) > 1:
+                self.queue.put_many(tubes[0], bodies, priorities=priorities)
+            elif len(set(delays)) > 1:
+                self.queue.put_many(tubes[0], bodies, delays=delays)
+            else:
+                self.queue.put_many(tubes[0], bodies, **terms(puts[0]))
 
     @timed
     def take(self):

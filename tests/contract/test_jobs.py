@@ -1,5 +1,7 @@
 """Each job command on one server."""
 
+import random
+
 import pytest
 
 from tests.support.jobs import as_map, bodies, job_stats, jobs_of, refusal, reserve, tube_stats
@@ -18,6 +20,24 @@ def test_a_job_is_put_reserved_and_acknowledged(server):
     assert server("ACK", "t", job.lease, job_id, job_id) == [1, 0]
     assert server("RESERVE", "t") == []
     assert refusal(server, "STATSJOB", "t", job_id).startswith("NOTFOUND")
+
+
+def test_each_job_of_a_batch_may_have_its_own_priority_and_delay(server):
+    rng = random.Random(1)
+    priorities = rng.choices([0, 1024, 2**32 - 1, *range(10**9, 10**9 + 9)], k=250)
+    delays = rng.choices([0, 0, 500, 600], k=250)
+    batch = [rng.randbytes(rng.choice([0, 9, 1025, 20_000])) for _ in range(250)]
+    lists = "PRIORITIES", ",".join(map(str, priorities)), "DELAYS", ",".join(map(str, delays))
+    ids = server("MPUT", "t", *lists, "TTR", 7, "BODIES", *batch)
+    stats = [job_stats(server, "t", job_id) for job_id in ids]
+    assert [(s["pri"], s["delay"], s["ttr"]) for s in stats] == list(
+        zip(priorities, delays, [7] * 250, strict=True)
+    )
+    assert tube_stats(server, "t")["current-jobs-delayed"] == 250 - delays.count(0)
+    ready = sorted(job for job in zip(delays, priorities, ids, batch, strict=True) if not job[0])
+    taken = [reserve(server, "t") for _ in ready]
+    assert [(job.id, job.body) for job in taken] == [job[2:] for job in ready]
+    assert server("RESERVE", "t") == []
 
 
 def test_order_is_priority_then_age(server):

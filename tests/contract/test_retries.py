@@ -1,5 +1,7 @@
 """Attempts, backoff, failure records, unique keys and tokens."""
 
+import random
+
 import pyctl
 from tests.support.jobs import job_stats, jobs_of, refusal, reserve, tube_stats
 from tests.support.servers import Server, wait_until
@@ -108,11 +110,25 @@ def test_a_put_can_free_an_earlier_token(server):
     assert server("PUT", "t", "a", "TOKEN", "1") != first
 
 
+def test_tokens_of_several_producers_are_kept_until_each_is_freed(server):
+    rng, kept = random.Random(1), {}
+    for step in range(400):
+        token = rng.choice([*kept, str(step), str(step) * 99])
+        freed = rng.choice([*sorted(kept.keys() - {token}), "none"]) if step % 3 else "none"
+        job_id = server("PUT", "t", "x", "TOKEN", token, "FORGET", freed)
+        assert job_id == kept[token] if token in kept else job_id not in kept.values()
+        kept[token] = job_id
+        kept.pop(freed, None)
+        if step % 50 == 0:
+            # This drops the decoded headers.
+            server.redis.function_flush()
+
+
 def test_the_clients_own_tokens_do_not_pile_up(server):
     with pyctl.Client(server.url) as client:
         kept = client.put("t", b"x", token="mine")
         for _ in range(50):
             client.put("t", b"x")
             client.put_many("t", [b"y", b"z"])
-        assert server.redis.hlen("mymod:{t}:tokens") == 2
+        assert server.redis.hlen("mymod:{t}:tokens") == 1
         assert client.put("t", b"x", token="mine") == kept

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import partial
+from operator import index
 from typing import Any, TypedDict, Unpack
 
 from pyctl.core import codec
@@ -11,6 +12,7 @@ from pyctl.core.codec import Body, Word, body_bytes, durations, options, seconds
 from pyctl.core.errors import Error, UnknownOutcomeError
 from pyctl.core.models import UniquePut
 from pyctl.core.tokens import new_token
+from pyctl.spec.limits import MAX_BATCH, MAX_MIXED_BATCH
 
 
 class JobTerms(TypedDict, total=False):
@@ -40,10 +42,12 @@ def term_words(
     delay: float | None = None,
     at: float | datetime | None = None,
 ) -> tuple[Word, ...]:
-    # Spelt out, because every put with an option pays for this.
+    # Spelt out, because every put with an option pays for this. merge.py relies on the order.
     words: tuple[Word, ...] = ()
     if priority is not None:
         words += ("PRIORITY", priority)
+    if delay is not None:
+        words += ("DELAY", seconds(delay))
     if ttr is not None:
         words += ("TTR", seconds(ttr))
     if retries is not None:
@@ -54,8 +58,6 @@ def term_words(
         words += ("EXPIRES", seconds(expires))
     if keep is not None:
         words += ("KEEP", seconds(keep))
-    if delay is not None:
-        words += ("DELAY", seconds(delay))
     if at is not None:
         words += ("AT", codec.moment(at))
     return words
@@ -115,18 +117,36 @@ def put_unique(
 
 
 def put_many(
-    tube: str, bodies: Iterable[Body], *, token: str | None = None, **terms: Unpack[Terms]
+    tube: str,
+    bodies: Iterable[Body],
+    *,
+    priorities: Iterable[int] | None = None,
+    delays: Iterable[float] | None = None,
+    token: str | None = None,
+    **terms: Unpack[Terms],
 ) -> Plan[list[int]]:
-    """Add jobs and return their ids. Each batch of up to 1,000 jobs or 1 MiB is atomic."""
+    """Add jobs and return their ids. Each batch of up to 1,000 jobs or 1 MiB is atomic.
+
+    `priorities` and `delays` have an entry for each body. A batch then has up to 250 jobs.
+    """
     if isinstance(bodies, Body):
         raise TypeError("put_many takes several bodies; for one, use put.")
     words = term_words(**terms)
-    batches = list(codec.batches([b if type(b) is bytes else body_bytes(b) for b in bodies]))
+    items = [b if type(b) is bytes else body_bytes(b) for b in bodies]
+    lists: dict[str, list[str]] = {}
+    if priorities is not None:
+        lists["PRIORITIES"] = _one_each("priorities", map(str, map(index, priorities)), len(items))
+    if delays is not None:
+        lists["DELAYS"] = _one_each("delays", map(seconds, delays), len(items))
+    batches = list(codec.batches(items, MAX_MIXED_BATCH if lists else MAX_BATCH))
     if len(batches) > 1:
         token = token or new_token()
     ids: list[int] = []
     for batch in batches:
-        call = Call("MPUT", (tube,), words, batch)
+        args = words
+        for keyword, entries in lists.items():
+            args += (keyword, ",".join(entries[len(ids) : len(ids) + len(batch)]))
+        call = Call("MPUT", (tube,), args, batch)
         call.token = f"{token}/{len(ids)}" if ids else token
         try:
             ids += yield call
@@ -136,3 +156,10 @@ def put_many(
                 error.token = token
             raise
     return ids
+
+
+def _one_each(name: str, values: Iterable[str], count: int) -> list[str]:
+    entries = list(values)
+    if len(entries) != count:
+        raise ValueError(f"There are {len(entries)} {name} for {count} bodies.")
+    return entries

@@ -55,7 +55,17 @@ JOB_COMMANDS = (
     ),
     Command(
         "MPUT",
-        (TUBE, *START, *TERMS, TOKEN, FORGET, DIRECT, Arg("body", token="BODIES", multiple=True)),
+        (
+            TUBE,
+            *START,
+            *TERMS,
+            option("PRIORITIES", "p,...", "priority_list"),
+            option("DELAYS", "s,...", "seconds_list"),
+            TOKEN,
+            FORGET,
+            DIRECT,
+            Arg("body", token="BODIES", multiple=True),
+        ),
         Access.ADD,
         "Adds several jobs to a tube, all or none.",
         "The ids, in the order of the bodies",

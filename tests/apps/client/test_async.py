@@ -67,6 +67,34 @@ async def test_like_calls_share_one_command(runner, server):
 
 
 @on_both_loops
+async def test_puts_that_differ_in_priority_and_delay_share_commands(runner, server):
+    rng = random.Random(1)
+    terms = [(rng.choice([None, 0, 77]), rng.choice([None, 0, 99.5])) for _ in range(500)]
+    server.redis.config_resetstat()
+    async with pyctl.AsyncClient(server.url) as queue:
+        ids = await outcomes(queue.put("t", b"", priority=p, delay=d, ttr=9) for p, d in terms)
+        stats = await outcomes(queue.stats_job("t", job_id) for job_id in ids)
+    assert [(job["pri"], job["delay"], job["ttr"]) for job in stats] == [
+        (1024 if p is None else p, d or 0, 9) for p, d in terms
+    ]
+    assert [calls(server, f"mymod.{verb}")[0] for verb in ("put", "mput")] == [0, 2]
+
+
+@on_both_loops
+async def test_reserves_from_the_same_tubes_share_commands(runner, cluster):
+    tubes = [cluster.tube_on(node) for node in cluster.nodes]
+    async with pyctl.AsyncClient(cluster.nodes[0].url) as queue:
+        ids = [job_id for tube in tubes for job_id in await queue.put_many(tube, [b""] * 20)]
+        other = await queue.put("other", b"")
+        cluster.nodes[0].redis.config_resetstat()
+        asked = [queue.reserve(*tubes) for _ in range(61)] + [queue.reserve(tubes[0], "other")]
+        jobs = await outcomes(asked)
+    assert sorted(job.id for job in jobs if job) in (sorted(ids), sorted([*ids, other]))
+    assert all(job.tube in tubes for job in jobs[:-1] if job) and jobs[-1]
+    assert calls(cluster.nodes[0], "mymod.reserve")[0] <= 5
+
+
+@on_both_loops
 async def test_each_caller_gets_its_own_refusal(runner, server):
     async with pyctl.AsyncClient(server.url) as queue:
         await queue.policy("t", maxlen=3)

@@ -49,6 +49,18 @@ def test_tube_commands(queue):
     assert queue.drop("t") == 2 and queue.peek("t", first) is None
 
 
+def test_a_priority_and_a_delay_for_each_body(queue):
+    numbers = range(600)
+    ids = queue.put_many("t", map(str, numbers), priorities=numbers[::-1], delays=[0, 99.5] * 300)
+    assert queue.stats_job("t", ids[599]).items() >= {"pri": 0, "delay": 99.5}.items()
+    assert [job.id for job in queue.reserve_many("t", count=200)] == ids[598:198:-2]
+    with pytest.raises(ValueError, match="1 priorities for 2 bodies"):
+        queue.put_many("t", ["a", "b"], priorities=[1])
+    with pytest.raises(TypeError):
+        queue.put_many("t", ["a"], priorities=["1,2"])
+    assert queue.stats_tube("t")["total-jobs"] == 600
+
+
 def test_views(queue):
     job_id = queue.put("b", b"")
     queue.delete("a", queue.put("a", b""))

@@ -32,7 +32,8 @@ def test_no_put_is_lost_while_the_old_primary_still_takes_writes(connect, group)
     with connect(sentinel.url, deadline=60) as queue:
         ids = [queue.put("t", b"")]
         sentinel.redis.execute_command("SENTINEL", "FAILOVER", "queue")
-        wait_until(lambda: ids.append(queue.put("t", b"")) or replica.redis.role()[0] == b"master")
+        # Not by ROLE: the promotion kills the replica's connections.
+        wait_until(lambda: ids.append(queue.put("t", b"")) or " MODE enabled" in replica.log)
         ids += [queue.put("t", b"") for _ in range(5)]
         assert [row[1] for row in replica("RESERVE", "t", "COUNT", 1000)] == ids
 

@@ -155,6 +155,16 @@ def test_zero_wait_reserves_find_jobs_that_fill_several_replies(gateway):
     assert [talk.job() for _ in range(41)] == [*((id_, bytes(60_000)) for id_ in ids), None]
 
 
+def test_pipelined_puts_keep_their_own_terms(gateway):
+    talk = gateway.talk()
+    terms = [(n * 7 % 11, n % 3 * 100, 60 + n // 290) for n in range(300)]
+    talk.send(b"".join(b"put %d %d %d 1\r\nx\r\n" % each for each in terms))
+    ids = [int(talk.reply()[0].removeprefix("INSERTED ")) for _ in terms]
+    stats = [talk.stats("stats-job", job_id) for job_id in ids]
+    assert [(job["pri"], job["delay"], job["ttr"]) for job in stats] == terms
+    assert ids == sorted(ids)
+
+
 def test_a_full_tube_takes_the_puts_that_fit(server, gateway):
     server("POLICY", "default", "MAXLEN", 2)
     talk = gateway.talk()

@@ -32,7 +32,7 @@ def test_seconds_are_plain_decimals(value):
 @given(st.lists(st.tuples(st.sampled_from([0, 900, 400_000, 2_000_000]), st.integers(1, 1500))))
 def test_batches_keep_order_and_limits(runs):
     bodies = [body for size, count in runs for body in [bytes(size)] * count]
-    batches = list(codec.batches(bodies))
+    batches = list(codec.batches(bodies, 1000))
     assert [id(body) for batch in batches for body in batch] == list(map(id, bodies))
     for batch in batches:
         assert 1 <= len(batch) <= 1000
