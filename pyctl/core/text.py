@@ -11,6 +11,8 @@ def printable(value: object, keep: str = "") -> str:
     if value is None:
         return "-"
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    if text.replace(keep, "").isprintable():
+        return text
     unsafe = {
         ord(char): char.encode("unicode_escape").decode()
         for char in set(text).difference(keep)

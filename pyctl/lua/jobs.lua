@@ -164,6 +164,21 @@ function jobs.records(key, first, count)
   return call("HMGET", key, unpack(RECORD, index, index + count - 1))
 end
 
+-- Decodes consecutive jobs. Calls `visit` with the first of each stretch whose records differ only
+-- in the body, as those of one MPUT do, and with the stretch's length.
+function jobs.each_stretch(key, first, count, visit)
+  local records, i = jobs.records(key, first, count), 1
+  while i <= count do
+    local job, length = jobs.decode(first + i - 1, records[i]), 1
+    local header = records[i]:sub(1, #records[i] - #job.inline)
+    while i + length <= count and records[i + length]:sub(1, #header) == header do
+      length = length + 1
+    end
+    visit(job, length)
+    i = i + length
+  end
+end
+
 -- For a reply: what ends in the bodies of consecutive jobs of one weight. Empty if they are gone.
 function jobs.attachments(key, first, count, weight)
   if weight == 0 then

@@ -13,13 +13,17 @@ local call = redis.call
 local outcomes = { DONE = "d", RETURNED = "r", CANCELLED = "c", EXPIRED = "e" }
 local STATES = { d = "done", r = "done", c = "cancelled", e = "expired" }
 
-function outcomes.keep(tube, job, outcome)
-  local expiry = context.now + job.keep * 1000
-  call("HSET", blocks.key(tube, job.id), keys.outcome(job.id), outcome)
-  runs.add(keys.outcome_expiry(tube.name), expiry, job.id, 1, "")
-  tubes.count(tube, "outcomes", 1)
+-- For `count` jobs from this one on.
+function outcomes.keep(tube, job, count, outcome)
+  local expiry, fields = context.now + job.keep * 1000, {}
+  for i = 1, count do
+    fields[2 * i - 1], fields[2 * i] = keys.outcome(job.id + i - 1), outcome
+    reply.settle(job.id + i - 1)
+  end
+  call("HSET", blocks.key(tube, job.id), unpack(fields))
+  runs.add(keys.outcome_expiry(tube.name), expiry, job.id, count, "")
+  tubes.count(tube, "outcomes", count)
   tubes.wake_by(tube, expiry)
-  reply.settle(job.id)
 end
 
 -- The state and result of a job that has ended, or nil.
@@ -37,7 +41,7 @@ function outcomes.expire(tube, most)
     return tubes.NEVER
   end
   local index = keys.outcome_expiry(tube.name)
-  runs.drain(index, context.now, most, function(_, id)
+  runs.take(index, context.now, most, function(id)
     call("HDEL", blocks.key(tube, id), keys.outcome(id))
     tubes.count(tube, "outcomes", -1)
     blocks.tidy(tube, id)

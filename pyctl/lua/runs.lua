@@ -77,17 +77,27 @@ function runs.from(key, order, id, most)
   return found
 end
 
--- Takes one job out of its run. Returns its shape, or nil if it is not here.
-function runs.cut(key, order, id)
+-- Takes `id` out of its run, and the jobs after it there up to `most` in all. Returns their shape
+-- and how many they are, or nil if `id` is not here.
+function runs.cut(key, order, id, most)
   local member = runs.find(key, order, id)
   if not member then
     return nil
   end
   local _, first, count, shape = decode(member)
+  local taken = math.min(most or 1, first + count - id)
   runs.add(key, order, first, id - first, shape)
-  runs.add(key, order, id + 1, first + count - id - 1, shape)
+  runs.add(key, order, id + taken, first + count - id - taken, shape)
   call("ZREM", key, member)
-  return shape
+  return shape, taken
+end
+
+-- Takes out whichever of these consecutive jobs are here.
+function runs.cut_all(key, order, first, count)
+  while count > 0 do
+    local taken = select(2, runs.cut(key, order, first, count)) or 1
+    first, count = first + taken, count - taken
+  end
 end
 
 return runs

@@ -124,25 +124,27 @@ local function has_extras(shape)
   return shape:byte(-1) == 1
 end
 
-local function erase_extras(tube, key, job, outcome)
+local function erase_extras(tube, key, job, count, outcome)
   if job.unique then
     repeats.release(tube, repeats.UNIQUE .. job.unique)
   end
-  if job.failures > 0 then
-    redis.call("HDEL", key, keys.failure(job.id))
+  for id = job.id, job.failures > 0 and job.id + count - 1 or 0 do
+    redis.call("HDEL", key, keys.failure(id))
   end
   if job.expires then
-    runs.cut(keys.expiry(tube.name), jobs.expiry(job), job.id)
+    runs.cut_all(keys.expiry(tube.name), jobs.expiry(job), job.id, count)
   end
   if job.keep then
-    outcomes.keep(tube, job, outcome)
+    outcomes.keep(tube, job, count, outcome)
   end
 end
 
 local function erase(tube, key, first, count, shape, outcome, also)
   local weight, extras = struct_unpack(">I3B", shape, #shape - 3)
-  for id = first, extras == 1 and first + count - 1 or 0 do
-    erase_extras(tube, key, jobs.load(tube, id), outcome)
+  if extras == 1 then
+    jobs.each_stretch(key, first, count, function(job, length)
+      erase_extras(tube, key, job, length, outcome)
+    end)
   end
   jobs.erase(key, first, count, weight, also)
   blocks.tidy(tube, first)

@@ -37,6 +37,8 @@ def stalls(effort):
 
         server("PUT", "warm-up", "x")
         measure("MPUT 1,000", "MPUT", "t", "DELAY", 100, "BODIES", *bodies)
+        own = ",".join(str(rng.randrange(10**6)) for _ in range(250))
+        measure("MPUT 250, PRIORITIES", "MPUT", "own", "PRIORITIES", own, "BODIES", *bodies[:250])
         measure("KICK 1,000", "KICK", "t", 1000)
         drain("t", "one priority")
         ids = [server("PUT", "r", n, "PRIORITY", rng.randrange(10**6)) for n in range(SCATTERED)]

@@ -88,6 +88,23 @@ def test_a_finished_job_leaves_the_index_of_expiries(queue):
     assert "expiry" not in queue.stored()
 
 
+def test_jobs_that_end_together_keep_their_own_outcomes_and_expiries(queue):
+    ids = queue("MPUT", "KEEP", 10, "EXPIRES", 50, "BODIES", *"x" * 150)
+    ids += queue("MPUT", "KEEP", 20, "EXPIRES", 60, "BODIES", *"y" * 10)
+    lease = queue.take()[0].lease
+    queue("ACK", lease, *ids[5:155])
+    queue("UNRESERVE", lease, *ids[:5], *ids[155:])
+    assert list(map(queue.state, ids)) == ["ready"] * 5 + ["done"] * 150 + ["ready"] * 5
+    queue.at(10)
+    assert all(queue.refusal("RESULT", job_id).startswith("NOTFOUND") for job_id in ids[5:150])
+    assert set(map(queue.state, ids[150:155])) == {"done"}
+    queue.at(50)
+    assert list(map(queue.state, ids[:5] + ids[155:])) == ["expired"] * 5 + ["ready"] * 5
+    queue.at(60)
+    queue.at(80)
+    assert queue.stored() == ["blocks", "ids", "tube", "tubes"]
+
+
 def test_a_job_starts_at_a_given_time(queue):
     later, past = queue("PUT", "x", "AT", EPOCH + 2.5), queue("PUT", "x", "AT", 1)
     queue.at(2.499)
