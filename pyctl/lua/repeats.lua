@@ -83,7 +83,7 @@ end
 local function shelve_latest(tube)
   if tube.token ~= "" then
     local added = call("HSET", keys.tokens(tube.name), tube.token, tube.token_record)
-    tube.token, tube.other_tokens = "", tube.other_tokens + added
+    tube.token, tube.token_record, tube.other_tokens = "", "", tube.other_tokens + added
   end
 end
 
@@ -101,7 +101,7 @@ end
 
 function repeats.forget(tube, token)
   if token == tube.token then
-    tube.token = ""
+    tube.token, tube.token_record = "", ""
   elseif tube.other_tokens > 0 then
     tube.other_tokens = tube.other_tokens - call("HDEL", keys.tokens(tube.name), token)
   end

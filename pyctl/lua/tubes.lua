@@ -7,10 +7,10 @@ local spec = require("spec")
 
 local call, pack = redis.call, struct.pack
 
-local NUMBERS = ">BBBBBI4I2I7I7I4I5I5I5I7I7I7I7I7I7I7I7I2I7I2I4I2"
--- The numbers, the shapes of head and tail, the run, and the record of the latest token. That token
--- and the rare counters follow.
-local LAYOUT = NUMBERS .. "c26c26c8c17"
+local NUMBERS = ">BBBBBI4I2I7I7I4I5I5I5I7I7I7I7I7I7I7I7I2I7I2I4BI2"
+-- The numbers, the shapes of head and tail, and the run. The latest token's record and the token
+-- follow, if there is one, and then the rare counters.
+local LAYOUT = NUMBERS .. "c26c26c8"
 local BLANK = string.rep("\0", struct.size(LAYOUT))
 local FORMAT_VERSION = spec.FORMAT_VERSION
 -- A large cache makes every collection of garbage slower by more than it saves.
@@ -31,22 +31,27 @@ local function encode(tube)
     tube.ready, tube.urgent, tube.reserved, tube.total, tube.deleted,
     tube.due, tube.paused_until, tube.tokens_due, tube.indexed_block, tube.indexed_due,
     tube.head_first, tube.head_count, tube.tail_first, tube.tail_count,
-    tube.other_tokens, #tube.token)
+    tube.other_tokens, #tube.token_record, #tube.token)
     .. tube.head_shape .. tube.tail_shape .. tube.run .. tube.token_record .. tube.token
     .. tube.rest
 end
 
 local function decode(tube, header)
-  local _, token_length
+  local _, record_length, token_length
   _, tube.alive, tube.policed, tube.expiring, tube.has_old_tokens, tube.generation, tube.lap,
     tube.block, tube.next_id, tube.block_bytes,
     tube.ready, tube.urgent, tube.reserved, tube.total, tube.deleted,
     tube.due, tube.paused_until, tube.tokens_due, tube.indexed_block, tube.indexed_due,
     tube.head_first, tube.head_count, tube.tail_first, tube.tail_count,
-    tube.other_tokens, token_length,
-    tube.head_shape, tube.tail_shape, tube.run, tube.token_record = struct.unpack(LAYOUT, header)
-  tube.token = token_length > 0 and header:sub(#BLANK + 1, #BLANK + token_length) or ""
-  tube.rest = #header > #BLANK and header:sub(#BLANK + token_length + 1) or ""
+    tube.other_tokens, record_length, token_length,
+    tube.head_shape, tube.tail_shape, tube.run = struct.unpack(LAYOUT, header)
+  tube.token_record, tube.token, tube.rest = "", "", ""
+  if #header > #BLANK then
+    local token_at = #BLANK + record_length + 1
+    tube.token_record = header:sub(#BLANK + 1, token_at - 1)
+    tube.token = header:sub(token_at, token_at + token_length - 1)
+    tube.rest = header:sub(token_at + token_length)
+  end
   tube.rare, tube.block_keys = false, { count = 0 }
 end
 
