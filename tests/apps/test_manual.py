@@ -331,9 +331,11 @@ def test_queries(reader, server, capsys):
     assert as_map(as_map(answer)["results"][0])["count"] == 2
     assert "Boom" in reader.shell(*examples("queries.md", "sh"), server.url)
 
-    server.redis.function_load(*examples("queries.md", "lua"), replace=True)
-    server.redis.set("book:1", "to be or to go")
-    [answer] = send(server.redis, word_count)
+    # The shared server has other tests' functions.
+    with Server() as own:
+        own.redis.function_load(*examples("queries.md", "lua"))
+        own.redis.set("book:1", "to be or to go")
+        [answer] = send(own.redis, word_count)
     assert as_map(as_map(answer)["results"][0]) == {"word": b"to", "count": 2}
 
 

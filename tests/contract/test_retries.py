@@ -121,7 +121,7 @@ def test_tokens_of_several_producers_are_kept_until_each_is_freed(server):
         kept.pop(freed, None)
         if step % 50 == 0:
             # This drops the decoded headers.
-            server.redis.function_flush()
+            server.redis.function_delete("mymod")
 
 
 def test_the_clients_own_tokens_do_not_pile_up(server):
