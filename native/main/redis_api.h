@@ -175,7 +175,6 @@ typedef struct {
     X(uint64_t, DictSize, RedisModuleDict *) \
     X(int, EventLoopAddOneShot, void (*)(void *), void *) \
     X(void, FreeCallReply, RedisModuleCallReply *) \
-    X(void, FreeDict, RedisModuleCtx *, RedisModuleDict *) \
     X(void, FreeModuleUser, RedisModuleUser *) \
     X(void, FreeServerInfo, RedisModuleCtx *, RedisModuleServerInfo *) \
     X(void, FreeThreadSafeContext, RedisModuleCtx *) \

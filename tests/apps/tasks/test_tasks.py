@@ -216,6 +216,11 @@ def test_the_envelope_and_options_reach_the_server(send):
     assert json.loads(queue.peek("other", id).body)["result"] is True
     assert later.cancel(id) and not later.cancel(id) and later.status(id).state == "cancelled"
 
+    async def cancel(id):
+        return await later.acancel(id), (await later.astatus(id)).state
+
+    assert asyncio.run(cancel(later.options(keep=5).put("c"))) == (True, "cancelled")
+
     once = send.options(unique="k")
     assert once.put("a") == once.put("b") != send.put("a")
 
