@@ -51,7 +51,11 @@ class Dispatcher:
             await self.close()
 
     def send(self, call: Call) -> None:
-        may_share = len(call.tubes) == 1 or (call.may_merge and not call.is_ordered)
+        may_share = (
+            len(call.tubes) == 1
+            or (call.may_merge and not call.is_ordered)
+            or isinstance(call, Merged)
+        )
         if call.patience or not may_share:
             self._send_alone(call)
             return

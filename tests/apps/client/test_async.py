@@ -142,6 +142,16 @@ async def test_lost_replies_to_merged_calls(runner, server):
 
 
 @on_both_loops
+async def test_a_merged_reserve_from_several_tubes_is_sent_again(runner, server):
+    with Proxy(server) as proxy:
+        async with pyctl.AsyncClient(proxy.url) as queue:
+            ids = await queue.put_many("u", [b""] * 6)
+            proxy.lose_reply_to("RESERVE")
+            jobs = await outcomes(queue.reserve("t", "u") for _ in range(3))
+    assert [job.id for job in jobs] == ids[3:]
+
+
+@on_both_loops
 async def test_merged_calls_lose_and_repeat_nothing_while_slots_move(runner, cluster):
     tubes, put, finished = ["busy", "calm"], [], []
 
