@@ -140,6 +140,14 @@ class Dispatcher:
         if len(calls) > 1:
             with suppress(TypeError):  # An argument that is no word fails its own call later.
                 calls = merge(calls)
+        if len(calls) > 1 and self._session.may_ask_other_shards(calls[0]):
+            # A server starts on a connection's next command only once it has answered the last.
+            for call in calls:
+                self._start(lane, (call,))
+        else:
+            self._start(lane, calls)
+
+    def _start(self, lane: _Lane, calls: Sequence[Call]) -> None:
         lane.in_flight += 1
         self._busy += 1
         wire = self._session.attempt(lane.address, calls)

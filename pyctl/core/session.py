@@ -180,6 +180,9 @@ class Session:
         counts = self._router.replica_counts.copy() if self._confirmer else {}
         return {address for address, count in counts.items() if count}
 
+    def may_ask_other_shards(self, call: Call) -> bool:
+        return len(call.tubes) != 1 and bool(self._router.topology.ranges)
+
     def attempt(self, address: Address, calls: Sequence[Call]) -> Wire[None]:
         """Send calls in one write, confirm the puts among them, and note each `outcome`."""
         confirmer, question = self._confirmer, b""
@@ -225,7 +228,7 @@ class Session:
             call.answer_due = now + wait
             if not call.failures:
                 call.deadline = call.answer_due + self._deadline
-        if len(call.tubes) != 1 and self._router.topology.ranges:
+        if self.may_ask_other_shards(call):
             takes += OTHER_SHARDS_SECONDS
         return self._encoder.plain(call, wait), wait + takes
 

@@ -16,6 +16,7 @@ from pyctl import plans
 from pyctl.client.dispatcher import MOST_IN_FLIGHT
 from pyctl.core import session
 from tests.apps.client.support import Proxy, calls, replica_of, wait_for_waiter
+from tests.support.cluster import Cluster
 from tests.support.servers import Server, wait_until
 
 
@@ -186,6 +187,21 @@ async def test_waits_hold_up_nothing(runner, server):
         assert (await result).state == "done"
         ids = await queue.put_many("t", [b""] * 3 * MOST_IN_FLIGHT)
         assert sorted(job.id for job in await waiters) == ids
+
+
+@on_both_loops
+async def test_a_silent_shard_holds_up_only_reserves_that_watch_it(runner):
+    with Cluster() as cluster:
+        near, _, far = map(cluster.tube_on, cluster.nodes)
+        other = cluster.tube_on(cluster.nodes[0], "other")
+        async with pyctl.AsyncClient(cluster.nodes[0].url) as queue:
+            job_id = await queue.put(other, b"")
+            with cluster.nodes[2].frozen():
+                slow = [queue.submit(plans.reserve(near, far, worker=str(n))) for n in range(30)]
+                assert (await queue.submit(plans.reserve(near, other))).id == job_id
+                # In one pipeline, the server would answer all of these first.
+                assert not all(reserve.done() for reserve in slow)
+                assert await asyncio.gather(*slow) == [None] * 30
 
 
 @on_both_loops
