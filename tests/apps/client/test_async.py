@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import random
 import time
+from decimal import Decimal
 
 import pytest
 import uvloop
@@ -111,6 +112,14 @@ async def test_each_caller_gets_its_own_refusal(runner, server):
         job, *others = await queue.reserve_many("t", count=3)
         wrong, *rest = await outcomes(map(queue.ack, [job._replace(id=-1), *others]))
         assert type(wrong) is pyctl.CommandError and rest == [[True]] * 2
+
+
+@on_both_loops
+async def test_a_priority_is_refused_in_company_as_it_is_alone(runner, server):
+    async with pyctl.AsyncClient(server.url) as queue:
+        alone = await outcomes([queue.put("t", b"", priority=Decimal(5))])
+        beside = await outcomes(queue.put("t", b"", priority=p) for p in (Decimal(5), 1))
+    assert list(map(type, alone + beside)) == [pyctl.CommandError, pyctl.CommandError, int]
 
 
 @on_both_loops
