@@ -34,7 +34,7 @@ class Call:
     """It must run after the calls to its tube that were made before it."""
     is_beside_put: bool = False
     may_merge: bool = False
-    """It may share a command with calls that have the same verb, tube and `args`."""
+    """It may share a command with like calls, as `merge` tells them."""
     may_block: bool = True
     waiter: Any = None
     """For the driver: who wants the outcome."""
