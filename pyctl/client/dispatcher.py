@@ -51,7 +51,11 @@ class Dispatcher:
             await self.close()
 
     def send(self, call: Call) -> None:
-        may_share = len(call.tubes) == 1 or (call.may_merge and not call.is_ordered)
+        may_share = (
+            len(call.tubes) == 1
+            or (call.may_merge and not call.is_ordered)
+            or isinstance(call, Merged)
+        )
         if call.patience or not may_share:
             self._send_alone(call)
             return
@@ -136,6 +140,14 @@ class Dispatcher:
         if len(calls) > 1:
             with suppress(TypeError):  # An argument that is no word fails its own call later.
                 calls = merge(calls)
+        if len(calls) > 1 and self._session.may_ask_other_shards(calls[0]):
+            # A server starts on a connection's next command only once it has answered the last.
+            for call in calls:
+                self._start(lane, (call,))
+        else:
+            self._start(lane, calls)
+
+    def _start(self, lane: _Lane, calls: Sequence[Call]) -> None:
         lane.in_flight += 1
         self._busy += 1
         wire = self._session.attempt(lane.address, calls)

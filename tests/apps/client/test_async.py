@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import random
 import time
+from decimal import Decimal
 
 import pytest
 import uvloop
@@ -16,6 +17,7 @@ from pyctl import plans
 from pyctl.client.dispatcher import MOST_IN_FLIGHT
 from pyctl.core import session
 from tests.apps.client.support import Proxy, calls, replica_of, wait_for_waiter
+from tests.support.cluster import Cluster
 from tests.support.servers import Server, wait_until
 
 
@@ -113,6 +115,14 @@ async def test_each_caller_gets_its_own_refusal(runner, server):
 
 
 @on_both_loops
+async def test_a_priority_is_refused_in_company_as_it_is_alone(runner, server):
+    async with pyctl.AsyncClient(server.url) as queue:
+        alone = await outcomes([queue.put("t", b"", priority=Decimal(5))])
+        beside = await outcomes(queue.put("t", b"", priority=p) for p in (Decimal(5), 1))
+    assert list(map(type, alone + beside)) == [pyctl.CommandError, pyctl.CommandError, int]
+
+
+@on_both_loops
 async def test_ids_keep_the_order_of_the_calls(runner, server):
     choices = random.Random(1)
     async with pyctl.AsyncClient(server.url) as queue:
@@ -139,6 +149,16 @@ async def test_lost_replies_to_merged_calls(runner, server):
             results = await outcomes(map(queue.ack, jobs))
             assert list(map(type, results)) == [pyctl.UnknownOutcomeError] * 3
             assert proxy.lost == 2
+
+
+@on_both_loops
+async def test_a_merged_reserve_from_several_tubes_is_sent_again(runner, server):
+    with Proxy(server) as proxy:
+        async with pyctl.AsyncClient(proxy.url) as queue:
+            ids = await queue.put_many("u", [b""] * 6)
+            proxy.lose_reply_to("RESERVE")
+            jobs = await outcomes(queue.reserve("t", "u") for _ in range(3))
+    assert [job.id for job in jobs] == ids[3:]
 
 
 @on_both_loops
@@ -176,6 +196,21 @@ async def test_waits_hold_up_nothing(runner, server):
         assert (await result).state == "done"
         ids = await queue.put_many("t", [b""] * 3 * MOST_IN_FLIGHT)
         assert sorted(job.id for job in await waiters) == ids
+
+
+@on_both_loops
+async def test_a_silent_shard_holds_up_only_reserves_that_watch_it(runner):
+    with Cluster() as cluster:
+        near, _, far = map(cluster.tube_on, cluster.nodes)
+        other = cluster.tube_on(cluster.nodes[0], "other")
+        async with pyctl.AsyncClient(cluster.nodes[0].url) as queue:
+            job_id = await queue.put(other, b"")
+            with cluster.nodes[2].frozen():
+                slow = [queue.submit(plans.reserve(near, far, worker=str(n))) for n in range(30)]
+                assert (await queue.submit(plans.reserve(near, other))).id == job_id
+                # In one pipeline, the server would answer all of these first.
+                assert not all(reserve.done() for reserve in slow)
+                assert await asyncio.gather(*slow) == [None] * 30
 
 
 @on_both_loops
