@@ -5,11 +5,11 @@ import select
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.apps.client.support import Proxy
+from tests.apps.client.support import Proxy, Sentinel, replica_of
 from tests.support.beanstalkd import Gateway, Talk
 from tests.support.cluster import Cluster
 from tests.support.jobs import as_map
-from tests.support.servers import wait_until
+from tests.support.servers import Server, wait_until
 
 
 def test_a_killed_gateways_jobs_return_and_a_live_ones_stay(server, gateway):
@@ -63,6 +63,21 @@ def test_a_failover_is_a_pause():
         delayed = len(puts.result()) + 1
         assert holder.stats("stats-tube", tube)["current-jobs-delayed"] == delayed
         assert gateway.talk().only(idle).put() == waiter.job()[0]
+
+
+def test_a_failover_by_sentinel_is_a_pause():
+    with Server() as primary, replica_of(primary), Sentinel(primary) as sentinel:
+        sentinel.wait_for_replicas(1)
+        with Gateway(sentinel.url) as gateway:
+            holder, waiter = gateway.talk(), gateway.talk().only("idle")
+            held = holder.put()
+            holder.job("reserve")
+            ready = holder.put()
+            waiter.say("reserve")
+            primary.kill()
+            assert holder("delete", held) == "DELETED"
+            assert holder.job("reserve")[0] == ready
+            assert gateway.talk().only("idle").put() == waiter.job()[0]
 
 
 def test_consumers_that_come_and_go_while_tubes_move_between_shards():
