@@ -31,6 +31,7 @@ def form(nodes: Sequence[Node], shards: int, wait: Callable[[Obstacle], None]) -
     wait(lambda: _strangers(nodes))
     for replica, primary in zip(replicas, cycle(primaries)):
         replica.call("CLUSTER", "REPLICATE", primary.call("CLUSTER", "MYID"))
+    wait(lambda: _ungrouped(nodes, shards))
 
 
 def unfinished(nodes: Sequence[Node], is_cluster: bool) -> str | None:
@@ -53,6 +54,14 @@ def _strangers(nodes: Sequence[Node]) -> str | None:
         for other in nodes:
             if other.address not in known:
                 return f"{node.address} has not met {other.address}."
+    return None
+
+
+def _ungrouped(nodes: Sequence[Node], shards: int) -> str | None:
+    """Redis 7.4 cannot restart from a nodes.conf saved before a replica's new shard id came."""
+    for node in nodes:
+        if len(node.call("CLUSTER", "SHARDS")) != shards:
+            return f"{node.address} does not know which shard each replica is in."
     return None
 
 

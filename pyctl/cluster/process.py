@@ -83,7 +83,8 @@ class ServerProcess:
             return f"ended on signal {-status}; its log is {self.log}"
         with self.log.open("rb") as log:
             log.seek(max(self._log_start, self.log.stat().st_size - LOG_TAIL_BYTES))
-            lines = log.read().decode(errors="replace").strip().splitlines()
+            tail = log.read().decode(errors="replace")
+        lines = [line for line in tail.splitlines() if any(map(str.isalnum, line))]
         last_words = f' after "{lines[-1]}"' if status and lines else ""
         return f"exited with status {status}{last_words}; its log is {self.log}"
 
