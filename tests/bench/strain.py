@@ -119,7 +119,10 @@ def strain(effort, cases=CASES):
         for rows, rival, *own in zip(tables, theirs, *ours, strict=True):
             rows.append((case.label, f"{rival:,.0f}", *(f"{rate / rival:.2f}x" for rate in own)))
     columns = "", "greenstalk jobs/s", *OURS
-    show("Putting", columns, tables[0])
+    # A worker only takes; its queue was filled in batches.
+    place = columns.index("Worker")
+    header, *rows = ((*row[:place], *row[place + 1 :]) for row in (columns, *tables[0]))
+    show("Putting", header, rows)
     show("Reserving and finishing", columns, tables[1])
 
 

@@ -24,4 +24,4 @@ def test_a_section_prints_figures_beside_targets(section, capsys):
 
 def test_a_load_runs_through_every_interface(capsys):
     strain.strain(QUICK, [strain.Case("Mixed", tubes=3, ranked=True, fails=True)])
-    assert capsys.readouterr().out.count("x ") == 2 * len(strain.OURS)
+    assert capsys.readouterr().out.count("x ") == 2 * len(strain.OURS) - 1
