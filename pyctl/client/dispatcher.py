@@ -5,8 +5,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from functools import partial
 
-from pyctl.client.async_links import AsyncLink
-from pyctl.client.driver import Driver, failure_of
+from pyctl.client.driver import Driver, Held, failure_of
 from pyctl.core.calls import Call
 from pyctl.core.errors import UnknownOutcomeError
 from pyctl.core.merge import Merged, merge
@@ -211,7 +210,7 @@ class Dispatcher:
         """Give a call that may block a connection of its own."""
         call.may_block = True
         future = call.waiter.future
-        links: dict[Address, AsyncLink] = {}
+        links: Held = {}
         takes_jobs = call.verb == "RESERVE"
 
         def carried(task: asyncio.Task[None]) -> None:
@@ -233,7 +232,7 @@ class Dispatcher:
         task.add_done_callback(carried)
         future.add_done_callback(abandoned)
 
-    async def _cut_short(self, task: asyncio.Task[None], links: dict[Address, AsyncLink]) -> None:
+    async def _cut_short(self, task: asyncio.Task[None], links: Held) -> None:
         while not task.done():
             may_work = await self.driver.unblock(links)
             await asyncio.wait([task], timeout=UNBLOCK_AGAIN_SECONDS if may_work else None)

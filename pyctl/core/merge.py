@@ -77,10 +77,10 @@ class Merged(Call):
 
 
 class _Group:
-    __slots__ = ("args", "is_mixed", "items", "parts", "size")
+    __slots__ = ("is_mixed", "items", "parts", "size")
 
-    def __init__(self, args: Sequence[Word]) -> None:
-        self.args, self.is_mixed = args, False
+    def __init__(self) -> None:
+        self.is_mixed = False
         self.parts: list[Call] = []
         self.items = self.size = 0
 
@@ -103,7 +103,7 @@ def merge(calls: Sequence[Call]) -> list[Call]:
             shared = _split_terms(call.args)[2] if is_put and call.args else call.args
             key = (call.verb, call.tubes, shared)
         group = open_groups.get(key) if key else None
-        is_mixed = group is not None and (group.is_mixed or call.args != group.args)
+        is_mixed = group is not None and (group.is_mixed or call.args != group.parts[0].args)
         if (
             group is None
             or group.items + items > (MAX_MIXED_BATCH if is_mixed else MAX_BATCH)
@@ -111,7 +111,7 @@ def merge(calls: Sequence[Call]) -> list[Call]:
             or (is_put and last_put[tube] is not group)
             or (call.is_ordered and (last[tube] is not group or call.verb == "RESERVE"))
         ):
-            group = open_groups[key] = last[tube] = _Group(call.args)
+            group = open_groups[key] = last[tube] = _Group()
             groups.append(group)
             if is_put:
                 last_put[tube] = group

@@ -170,8 +170,9 @@ function jobs.each_stretch(key, first, count, visit)
   local records, i = jobs.records(key, first, count), 1
   while i <= count do
     local job, length = jobs.decode(first + i - 1, records[i]), 1
-    local header = records[i]:sub(1, #records[i] - #job.inline)
-    while i + length <= count and records[i + length]:sub(1, #header) == header do
+    local _, _, last = jobs.terms_of(job, records[i])
+    local header = records[i]:sub(1, last)
+    while i + length <= count and records[i + length]:sub(1, last) == header do
       length = length + 1
     end
     visit(job, length)
