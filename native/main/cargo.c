@@ -11,11 +11,14 @@ static size_t body_count(const Call *call) {
     return call->op == OP_PUT || call->op == OP_RESTORE;
 }
 
-/* An MPUT's options may be long too. */
+/* An MPUT's options may be long too, and a token may be any word, even BODIES. */
 static size_t first_body(const Call *call) {
     size_t i = 0;
-    while (call->op == OP_MPUT && i < call->count && !word_is(bytes_of(call->words[i]), "BODIES"))
-        i++;
+    while (call->op == OP_MPUT && i < call->count) {
+        Bytes word = bytes_of(call->words[i]);
+        if (word_is(word, "BODIES")) break;
+        i += word_is(word, "TOKEN") || word_is(word, "FORGET") ? 2 : 1;
+    }
     return i;
 }
 

@@ -40,6 +40,15 @@ def test_each_job_of_a_batch_may_have_its_own_priority_and_delay(server):
     assert server("RESERVE", "t") == []
 
 
+@pytest.mark.parametrize("option", ["TOKEN", "forget"])
+@pytest.mark.parametrize("token", ["bodies", "TOKEN"])
+def test_a_token_that_reads_like_a_keyword_is_only_a_token(server, option, token):
+    batch = [b"%d" % number * 1000 for number in range(200)]
+    priorities = ",".join(str(10**9 - number) for number in range(200))
+    server("MPUT", "t", option, token, "PRIORITIES", priorities, "BODIES", *batch)
+    assert [reserve(server, "t").body for _ in batch] == batch[::-1]
+
+
 def test_order_is_priority_then_age(server):
     server("MPUT", "t", "BODIES", "c", "d")
     server("PUT", "t", "f", "PRIORITY", 2**32 - 1)
